@@ -1,0 +1,3 @@
+//! The `restride` program.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Run-time bindings to the CUDA driver and NVRTC.

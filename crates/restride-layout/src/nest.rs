@@ -1,0 +1,195 @@
+//! Both sides of a copy joined into one loop nest.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+/// How many index lists one nest can refer to.
+pub const LIST_SLOTS: usize = 4;
+
+/// One end of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    /// The memory that is written.
+    Destination,
+    /// The memory that is read.
+    Source,
+}
+
+impl Side {
+    /// The opposite end.
+    pub fn other(self) -> Side {
+        match self {
+            Side::Destination => Side::Source,
+            Side::Source => Side::Destination,
+        }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Side::Destination => "destination",
+            Side::Source => "source",
+        })
+    }
+}
+
+/// How one side moves along an axis: position `i` lies `i * stride` bytes on, or
+/// `list[i] * stride` bytes on if the axis goes through an index list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    /// Bytes per position, or per unit of index.
+    pub stride: isize,
+    /// The slot of the index list, below [`LIST_SLOTS`]. Its contents are bound for each run.
+    pub list: Option<u8>,
+}
+
+impl Step {
+    /// A step with no index list.
+    pub const fn even(stride: isize) -> Step {
+        Step { stride, list: None }
+    }
+
+    /// Whether consecutive positions lie exactly `bytes` apart.
+    pub fn is_even(self, bytes: usize) -> bool {
+        self.list.is_none() && usize::try_from(self.stride) == Ok(bytes)
+    }
+}
+
+/// One loop of a [`Nest`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Axis {
+    /// The number of positions.
+    pub len: usize,
+    /// How the destination moves.
+    pub dst: Step,
+    /// How the source moves.
+    pub src: Step,
+}
+
+impl Axis {
+    /// How `side` moves.
+    pub fn step(&self, side: Side) -> Step {
+        match side {
+            Side::Destination => self.dst,
+            Side::Source => self.src,
+        }
+    }
+
+    /// How `side` moves, for changing it.
+    pub fn step_mut(&mut self, side: Side) -> &mut Step {
+        match side {
+            Side::Destination => &mut self.dst,
+            Side::Source => &mut self.src,
+        }
+    }
+
+    /// Whether either side goes through an index list.
+    pub fn is_listed(&self) -> bool {
+        self.dst.list.is_some() || self.src.list.is_some()
+    }
+
+    /// Whether this axis picks up, on both sides, exactly where `inner` ends.
+    fn continues(&self, inner: &Axis) -> bool {
+        let follows = |outer: Step, step: Step| {
+            step.stride.checked_mul(inner.len as isize) == Some(outer.stride)
+        };
+        !self.is_listed()
+            && !inner.is_listed()
+            && follows(self.dst, inner.dst)
+            && follows(self.src, inner.src)
+    }
+}
+
+/// A copy as nested loops: at every combination of positions, `run` contiguous bytes move.
+///
+/// The order of the loops carries no meaning, since no byte is written twice. Nests come from
+/// layouts whose sizes and spans fit an `isize`, so arithmetic on them cannot overflow.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Nest {
+    /// Bytes that are contiguous on both sides.
+    pub run: usize,
+    /// The loops, outermost first.
+    pub axes: Vec<Axis>,
+    /// Bytes from the destination's address to its first run.
+    pub dst_offset: isize,
+    /// Bytes from the source's address to its first run.
+    pub src_offset: isize,
+}
+
+impl Nest {
+    /// The number of runs.
+    pub fn runs(&self) -> usize {
+        self.axes.iter().map(|axis| axis.len).product()
+    }
+
+    /// The number of bytes written.
+    pub fn bytes(&self) -> usize {
+        self.runs() * self.run
+    }
+
+    /// Bytes from the address of `side` to its first run.
+    pub fn offset(&self, side: Side) -> isize {
+        match side {
+            Side::Destination => self.dst_offset,
+            Side::Source => self.src_offset,
+        }
+    }
+
+    /// The same copy in the fewest loops, walking `lead` in rising address order.
+    ///
+    /// Listed axes keep their direction and are never merged or dropped. The nest must not be
+    /// empty.
+    pub fn normalised(mut self, lead: Side) -> Nest {
+        self.axes.retain(|axis| axis.len > 1 || axis.is_listed());
+        for axis in &mut self.axes {
+            let strides = (axis.step(lead).stride, axis.step(lead.other()).stride);
+            if strides < (0, 0) && !axis.is_listed() {
+                let last = axis.len as isize - 1;
+                self.dst_offset += axis.dst.stride * last;
+                self.src_offset += axis.src.stride * last;
+                axis.dst.stride = -axis.dst.stride;
+                axis.src.stride = -axis.src.stride;
+            }
+        }
+        self.axes.sort_by_key(|axis| {
+            // An axis along which the lead stands still goes outside all that moves it.
+            let reach = |side| axis.step(side).stride.unsigned_abs().wrapping_sub(1);
+            Reverse((reach(lead), reach(lead.other())))
+        });
+        self.axes.dedup_by(|inner, outer| {
+            let merges = outer.continues(inner);
+            if merges {
+                *outer = Axis {
+                    len: outer.len * inner.len,
+                    ..*inner
+                };
+            }
+            merges
+        });
+        while let Some(at) = self
+            .axes
+            .iter()
+            .position(|axis| axis.dst.is_even(self.run) && axis.src.is_even(self.run))
+        {
+            self.run *= self.axes.remove(at).len;
+        }
+        self
+    }
+
+    /// Calls `visit(dst_offset, src_offset)` for every run, in loop order. `index(slot, i)` gives
+    /// entry `i` of a list. This is the definition of a nest; engines are faster.
+    pub fn walk(&self, index: impl Fn(u8, usize) -> isize, mut visit: impl FnMut(isize, isize)) {
+        let reach =
+            |step: Step, i| step.list.map_or(i as isize, |slot| index(slot, i)) * step.stride;
+        for mut number in 0..self.runs() {
+            let (mut dst, mut src) = (self.dst_offset, self.src_offset);
+            for axis in self.axes.iter().rev() {
+                dst += reach(axis.dst, number % axis.len);
+                src += reach(axis.src, number % axis.len);
+                number /= axis.len;
+            }
+            visit(dst, src);
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Copies data of any layout between any kinds of memory.
