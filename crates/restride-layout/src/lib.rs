@@ -1,6 +1,17 @@
 //! Describes, normalises, joins and walks memory layouts. Pure: no memory is touched here.
+//!
+//! A [`Strided`] describes one side of a copy. Two of them join into a [`Nest`], which engines
+//! run, and which [`Chunks`] cuts into pieces of bounded size.
 #![forbid(unsafe_code)]
 
+mod chunks;
+mod error;
 mod nest;
+mod overlap;
+mod strided;
 
-pub use nest::{Axis, LIST_SLOTS, Nest, Side, Step};
+pub use chunks::{Chunk, Chunks};
+pub use error::LayoutError;
+pub use nest::{Axis, LIST_SLOTS, Listed, Nest, Side, Step};
+pub use overlap::{may_overlap, may_repeat_bytes};
+pub use strided::Strided;

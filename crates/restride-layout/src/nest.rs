@@ -2,6 +2,9 @@
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::ops::Range;
+
+use crate::Strided;
 
 /// How many index lists one nest can refer to.
 pub const LIST_SLOTS: usize = 4;
@@ -16,6 +19,9 @@ pub enum Side {
 }
 
 impl Side {
+    /// Both ends, in the order of their list slots.
+    pub const BOTH: [Side; 2] = [Side::Destination, Side::Source];
+
     /// The opposite end.
     pub fn other(self) -> Side {
         match self {
@@ -56,6 +62,15 @@ impl Step {
     }
 }
 
+/// An axis of a layout whose positions are chosen by an index list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Listed {
+    /// Which axis.
+    pub axis: usize,
+    /// The number of entries in the list.
+    pub len: usize,
+}
+
 /// One loop of a [`Nest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Axis {
@@ -89,6 +104,11 @@ impl Axis {
         self.dst.list.is_some() || self.src.list.is_some()
     }
 
+    /// Whether every position reads the same source bytes.
+    pub fn is_broadcast(&self) -> bool {
+        self.src == Step::even(0)
+    }
+
     /// Whether this axis picks up, on both sides, exactly where `inner` ends.
     fn continues(&self, inner: &Axis) -> bool {
         let follows = |outer: Step, step: Step| {
@@ -118,6 +138,50 @@ pub struct Nest {
 }
 
 impl Nest {
+    /// Joins the destination and the source, which must agree in element size and, with their
+    /// lists, in shape. Each side's address is that of its element `[0, 0, ..]`, and its list
+    /// takes the slot `side as u8`.
+    pub fn join(sides: [(&Strided, Option<Listed>); 2]) -> Nest {
+        let step = |side: Side, axis: usize| {
+            let (layout, listed) = sides[side as usize];
+            Step {
+                stride: layout.strides()[axis],
+                list: listed
+                    .filter(|listed| listed.axis == axis)
+                    .map(|_| side as u8),
+            }
+        };
+        let (dst, listed) = sides[Side::Destination as usize];
+        let axes = dst.shape().iter().enumerate().map(|(axis, &len)| Axis {
+            len: listed
+                .filter(|listed| listed.axis == axis)
+                .map_or(len, |listed| listed.len),
+            dst: step(Side::Destination, axis),
+            src: step(Side::Source, axis),
+        });
+        Nest {
+            run: dst.element_size(),
+            axes: axes.collect(),
+            dst_offset: 0,
+            src_offset: 0,
+        }
+    }
+
+    /// One run of `bytes`.
+    pub fn dense(bytes: usize) -> Nest {
+        Nest {
+            run: bytes,
+            axes: Vec::new(),
+            dst_offset: 0,
+            src_offset: 0,
+        }
+    }
+
+    /// Whether nothing moves. The other methods are for nests that are not empty.
+    pub fn is_empty(&self) -> bool {
+        self.run == 0 || self.axes.iter().any(|axis| axis.len == 0)
+    }
+
     /// The number of runs.
     pub fn runs(&self) -> usize {
         self.axes.iter().map(|axis| axis.len).product()
@@ -136,10 +200,69 @@ impl Nest {
         }
     }
 
+    /// The bytes that `side` can touch, from its address, if the entries of each list are below
+    /// its entry in `bounds`.
+    pub fn span(&self, side: Side, bounds: &[usize; LIST_SLOTS]) -> Range<isize> {
+        let mut span = self.offset(side)..self.offset(side) + self.run as isize;
+        for axis in &self.axes {
+            let step = axis.step(side);
+            let len = step.list.map_or(axis.len, |slot| bounds[usize::from(slot)]);
+            let distance = step.stride * (len as isize - 1);
+            span.start += distance.min(0);
+            span.end += distance.max(0);
+        }
+        span
+    }
+
+    /// How many contiguous bytes `side` meets at a time, in loop order.
+    pub fn piece(&self, side: Side) -> usize {
+        let mut bytes = self.run;
+        for axis in self.axes.iter().rev() {
+            let step = axis.step(side);
+            if step.list.is_some() || step.stride.unsigned_abs() != bytes {
+                break;
+            }
+            bytes *= axis.len;
+        }
+        bytes
+    }
+
+    /// Splits the copy in two, by way of a buffer that is dense in loop order: into the buffer,
+    /// then out of it. Only the second half runs the axes for which `skips_buffer` holds, which
+    /// must be broadcasts.
+    pub fn through_buffer(&self, skips_buffer: impl Fn(&Axis) -> bool) -> [Nest; 2] {
+        let mut pack = Nest {
+            src_offset: self.src_offset,
+            ..Nest::dense(self.run)
+        };
+        let mut unpack = Nest {
+            src_offset: 0,
+            ..self.clone()
+        };
+        let mut bytes = self.run;
+        for axis in unpack
+            .axes
+            .iter_mut()
+            .rev()
+            .filter(|axis| !skips_buffer(axis))
+        {
+            let packed = Step::even(bytes as isize);
+            pack.axes.insert(
+                0,
+                Axis {
+                    dst: packed,
+                    ..*axis
+                },
+            );
+            axis.src = packed;
+            bytes *= axis.len;
+        }
+        [pack, unpack]
+    }
+
     /// The same copy in the fewest loops, walking `lead` in rising address order.
     ///
-    /// Listed axes keep their direction and are never merged or dropped. The nest must not be
-    /// empty.
+    /// Listed axes keep their direction and are never merged or dropped.
     pub fn normalised(mut self, lead: Side) -> Nest {
         self.axes.retain(|axis| axis.len > 1 || axis.is_listed());
         for axis in &mut self.axes {

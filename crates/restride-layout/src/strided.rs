@@ -1,0 +1,217 @@
+//! N-dimensional layouts with byte strides.
+
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::LayoutError;
+
+/// Layouts up to this rank need no heap.
+pub(crate) const INLINE_RANK: usize = 8;
+
+/// Where the elements of an N-dimensional array lie, as in NumPy: element `[i, j, ..]` starts at
+/// byte `offset + i * strides[0] + j * strides[1] + ..`.
+///
+/// Strides may be negative or zero, and nothing needs to be aligned.
+///
+/// ```
+/// # use restride_layout::Strided;
+/// // NumPy: image[10:20, ::-1].transpose(2, 0, 1)
+/// let image = Strided::of::<u8>(&[480, 640, 3])?;
+/// let planes = image.range(0, 10..20)?.slice(1, 639, 640, -1)?.permute(&[2, 0, 1])?;
+/// assert_eq!(planes.shape(), [3, 10, 640]);
+/// assert_eq!(planes.strides(), [1, 1920, -3]);
+/// # Ok::<(), restride_layout::LayoutError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Strided {
+    element_size: usize,
+    shape: SmallVec<[usize; INLINE_RANK]>,
+    strides: SmallVec<[isize; INLINE_RANK]>,
+    offset: isize,
+    /// The span, relative to `offset`.
+    reach: Range<isize>,
+    bytes: usize,
+}
+
+impl Strided {
+    /// A layout from its parts. Strides and the offset are in bytes.
+    pub fn new(
+        element_size: usize,
+        shape: &[usize],
+        strides: &[isize],
+        offset: isize,
+    ) -> Result<Strided, LayoutError> {
+        if shape.len() != strides.len() {
+            return Err(LayoutError::StrideCount {
+                rank: shape.len(),
+                strides: strides.len(),
+            });
+        }
+        let (bytes, reach) =
+            measure(element_size, shape, strides, offset).ok_or_else(|| LayoutError::TooLarge {
+                element_size,
+                shape: shape.to_vec(),
+                offset,
+            })?;
+        Ok(Strided {
+            element_size,
+            shape: SmallVec::from_slice(shape),
+            strides: SmallVec::from_slice(strides),
+            offset,
+            reach,
+            bytes,
+        })
+    }
+
+    /// A dense array in C order, starting at byte 0.
+    pub fn dense(element_size: usize, shape: &[usize]) -> Result<Strided, LayoutError> {
+        let mut strides: SmallVec<[isize; INLINE_RANK]> = smallvec![0; shape.len()];
+        let mut size = element_size;
+        for (stride, &len) in strides.iter_mut().zip(shape).rev() {
+            // A stride saturates only in an array that is empty or about to be refused.
+            *stride = size.try_into().unwrap_or(isize::MAX);
+            size = size.saturating_mul(len);
+        }
+        Strided::new(element_size, shape, &strides, 0)
+    }
+
+    /// A dense array of `T` in C order, starting at byte 0.
+    pub fn of<T>(shape: &[usize]) -> Result<Strided, LayoutError> {
+        Strided::dense(size_of::<T>(), shape)
+    }
+
+    /// Keeps the positions `range` of one axis.
+    pub fn range(&self, axis: usize, range: Range<usize>) -> Result<Strided, LayoutError> {
+        self.slice(axis, range.start, range.len(), 1)
+    }
+
+    /// Keeps `len` positions of one axis: `start`, `start + step` and so on. A negative step
+    /// walks backwards, and a step of 0 repeats one position.
+    pub fn slice(
+        &self,
+        axis: usize,
+        start: usize,
+        len: usize,
+        step: isize,
+    ) -> Result<Strided, LayoutError> {
+        let axis_len = self.axis_len(axis)?;
+        let last = start as i128 + (len as i128 - 1) * step as i128;
+        let fits = match len {
+            0 => start <= axis_len,
+            _ => start < axis_len && (0..axis_len as i128).contains(&last),
+        };
+        if !fits {
+            return Err(LayoutError::SliceOutOfRange {
+                axis,
+                axis_len,
+                start,
+                len,
+                step,
+            });
+        }
+        let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
+        let mut offset = self.offset;
+        shape[axis] = len;
+        // Positions that exist lie inside the span, so these products fit.
+        if self.bytes > 0 && len > 0 {
+            offset += start as isize * strides[axis];
+            if len > 1 {
+                strides[axis] *= step;
+            }
+        }
+        Strided::new(self.element_size, &shape, &strides, offset)
+    }
+
+    /// Reorders the axes: axis `i` of the result is axis `axes[i]` of this layout.
+    pub fn permute(&self, axes: &[usize]) -> Result<Strided, LayoutError> {
+        let rank = self.shape.len();
+        let mut sorted: SmallVec<[usize; INLINE_RANK]> = SmallVec::from_slice(axes);
+        sorted.sort_unstable();
+        if !sorted.into_iter().eq(0..rank) {
+            return Err(LayoutError::NotAPermutation {
+                axes: axes.to_vec(),
+                rank,
+            });
+        }
+        Ok(Strided {
+            shape: axes.iter().map(|&axis| self.shape[axis]).collect(),
+            strides: axes.iter().map(|&axis| self.strides[axis]).collect(),
+            reach: self.reach.clone(),
+            ..*self
+        })
+    }
+
+    /// The size of one element in bytes.
+    pub fn element_size(&self) -> usize {
+        self.element_size
+    }
+
+    /// The number of positions along each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of positions along one axis, or an error if there is no such axis.
+    pub fn axis_len(&self, axis: usize) -> Result<usize, LayoutError> {
+        let rank = self.shape.len();
+        let len = self.shape.get(axis).copied();
+        len.ok_or(LayoutError::NoSuchAxis { axis, rank })
+    }
+
+    /// The bytes between neighbours along each axis.
+    pub fn strides(&self) -> &[isize] {
+        &self.strides
+    }
+
+    /// The byte at which element `[0, 0, ..]` starts.
+    pub fn offset(&self) -> isize {
+        self.offset
+    }
+
+    /// The number of bytes that a copy of this layout moves.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// From the lowest byte named to just past the highest; empty if none is.
+    pub fn span(&self) -> Range<isize> {
+        self.offset + self.reach.start..self.offset + self.reach.end
+    }
+
+    /// Whether `other` is this layout at another offset, or the same one.
+    pub fn same_but_for_offset(&self, other: &Strided) -> bool {
+        self.element_size == other.element_size
+            && self.shape == other.shape
+            && self.strides == other.strides
+    }
+}
+
+/// The size and the reach, if they, the reach's width and the span's ends all fit an `isize`.
+fn measure(
+    element_size: usize,
+    shape: &[usize],
+    strides: &[isize],
+    offset: isize,
+) -> Option<(usize, Range<isize>)> {
+    if element_size == 0 || shape.contains(&0) {
+        return Some((0, 0..0));
+    }
+    let mut bytes = isize::try_from(element_size).ok()?;
+    let mut reach = 0..bytes;
+    for (&len, &stride) in shape.iter().zip(strides) {
+        let len = isize::try_from(len).ok()?;
+        bytes = bytes.checked_mul(len)?;
+        let distance = stride.checked_mul(len - 1)?;
+        let end = if distance < 0 {
+            &mut reach.start
+        } else {
+            &mut reach.end
+        };
+        *end = distance.checked_add(*end)?;
+    }
+    reach.end.checked_sub(reach.start)?;
+    offset.checked_add(reach.start)?;
+    offset.checked_add(reach.end)?;
+    Some((bytes as usize, reach))
+}
