@@ -260,19 +260,26 @@ impl Nest {
         [pack, unpack]
     }
 
+    /// Runs loop `at`, which must not be listed, backwards.
+    pub fn reverse(&mut self, at: usize) {
+        let axis = &mut self.axes[at];
+        let last = axis.len as isize - 1;
+        self.dst_offset += axis.dst.stride * last;
+        self.src_offset += axis.src.stride * last;
+        axis.dst.stride = -axis.dst.stride;
+        axis.src.stride = -axis.src.stride;
+    }
+
     /// The same copy in the fewest loops, walking `lead` in rising address order.
     ///
     /// Listed axes keep their direction and are never merged or dropped.
     pub fn normalised(mut self, lead: Side) -> Nest {
         self.axes.retain(|axis| axis.len > 1 || axis.is_listed());
-        for axis in &mut self.axes {
+        for at in 0..self.axes.len() {
+            let axis = self.axes[at];
             let strides = (axis.step(lead).stride, axis.step(lead.other()).stride);
             if strides < (0, 0) && !axis.is_listed() {
-                let last = axis.len as isize - 1;
-                self.dst_offset += axis.dst.stride * last;
-                self.src_offset += axis.src.stride * last;
-                axis.dst.stride = -axis.dst.stride;
-                axis.src.stride = -axis.src.stride;
+                self.reverse(at);
             }
         }
         self.axes.sort_by_key(|axis| {
