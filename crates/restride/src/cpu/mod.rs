@@ -1,0 +1,26 @@
+//! Copies between two layouts in host memory.
+//!
+//! A [`Program`] picks a kernel for a loop nest. A kernel numbers its work, so that any range of
+//! it can run on any thread; a [`Team`] supplies the threads.
+
+mod cursor;
+mod program;
+mod rows;
+mod runs;
+mod share;
+mod simd;
+mod streamer;
+mod team;
+#[cfg(test)]
+mod tests;
+mod thread_limit;
+mod vector;
+
+pub(crate) use cursor::List;
+pub(crate) use program::{Options, Program};
+pub(crate) use simd::Simd;
+pub(crate) use team::Team;
+pub(crate) use thread_limit::thread_limit;
+
+/// Bytes in a cache line.
+const LINE: usize = 64;

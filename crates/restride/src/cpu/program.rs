@@ -1,0 +1,138 @@
+//! Chooses a kernel and a number of threads for a nest, and runs them.
+
+use std::ops::Range;
+
+use restride_layout::{LIST_SLOTS, Nest, Side};
+
+use super::cursor::{Binding, List, Place};
+use super::rows::Rows;
+use super::share::share;
+use super::thread_limit::MAX_THREADS;
+use super::vector::fence_streams;
+use super::{LINE, Simd};
+
+/// The traffic, in bytes of cache lines on both sides, that makes one more thread worthwhile.
+const TRAFFIC_PER_THREAD: usize = 256 << 10;
+/// The most traffic in a piece of shared work: threads finish within a piece of each other.
+const TRAFFIC_PER_PIECE: usize = 2 << 20;
+/// The fewest pieces for each thread, so that others can take over from one that starts late.
+const PIECES_PER_THREAD: usize = 4;
+
+/// What a [`Program`] may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Options {
+    /// The most threads, the caller included.
+    pub threads: usize,
+    /// The instruction set.
+    pub simd: Simd,
+    /// Whether stores may bypass the cache, which suits a copy that is larger than the cache.
+    pub streaming: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Kernel {
+    Rows(Rows),
+}
+
+/// A host copy, planned for any addresses and any contents of its index lists.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Program {
+    kernel: Kernel,
+    dst_offset: isize,
+    src_offset: isize,
+    /// How many units of work the kernel has, and how many a thread claims at a time.
+    units: usize,
+    piece: usize,
+    threads: usize,
+    streaming: bool,
+}
+
+impl Program {
+    /// Plans the copy of `nest`, which must not be empty.
+    pub(crate) fn new(nest: &Nest, options: Options) -> Program {
+        let nest = nest.clone().normalised(Side::Destination);
+        let traffic =
+            traffic(&nest, Side::Destination).saturating_add(traffic(&nest, Side::Source));
+        let (dst_offset, src_offset) = (nest.dst_offset, nest.src_offset);
+        let kernel = Kernel::Rows(Rows::new(nest, options));
+        let units = match &kernel {
+            Kernel::Rows(rows) => rows.units(),
+        };
+        let most_threads = options.threads.min(MAX_THREADS).min(units);
+        let threads = (traffic / TRAFFIC_PER_THREAD).min(most_threads).max(1);
+        let pieces = (traffic / TRAFFIC_PER_PIECE / threads).max(PIECES_PER_THREAD) * threads;
+        Program {
+            kernel,
+            dst_offset,
+            src_offset,
+            units,
+            piece: units.div_ceil(pieces),
+            threads,
+            streaming: options.streaming,
+        }
+    }
+
+    /// The kind of kernel: `dense`, `rows`, `tile` or `shuffle`.
+    pub(crate) fn class(&self) -> &'static str {
+        match &self.kernel {
+            Kernel::Rows(rows) if rows.is_dense() => "dense",
+            Kernel::Rows(_) => "rows",
+        }
+    }
+
+    /// How many threads share the copy, the caller included.
+    pub(crate) fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// The same program on `threads` threads and in many pieces, however small it is.
+    #[cfg(test)]
+    pub(super) fn shared_by(self, threads: usize) -> Program {
+        Program {
+            threads,
+            piece: self.units.div_ceil(2 * threads + 1),
+            ..self
+        }
+    }
+
+    /// Copies from the nest at `src` to the nest at `dst`.
+    ///
+    /// # Safety
+    ///
+    /// - Every run of the nest is readable from `src` and writable from `dst`, and nothing else
+    ///   writes either, or reads the destination's, meanwhile.
+    /// - The destination names no byte twice, and none of the source or of a list.
+    /// - Each list that an axis names has an entry for each of its positions.
+    /// - The CPU runs the instruction set in the options.
+    pub(crate) unsafe fn run(&self, dst: *mut u8, src: *const u8, lists: &[List; LIST_SLOTS]) {
+        let origin = Place { dst, src }.offset(self.dst_offset, self.src_offset);
+        let binding = &Binding { origin, lists };
+        let copy = |units: Range<usize>| {
+            // SAFETY: the function's contract; each unit is copied once, and the fence follows.
+            unsafe {
+                match &self.kernel {
+                    Kernel::Rows(rows) => rows.copy(*binding, units),
+                }
+            }
+            if self.streaming {
+                fence_streams();
+            }
+        };
+        if self.threads == 1 {
+            copy(0..self.units);
+        } else {
+            share(self.threads, self.units, self.piece, &copy);
+        }
+    }
+}
+
+/// About how many bytes of cache lines the copy touches on `side`, and at least those it copies.
+fn traffic(nest: &Nest, side: Side) -> usize {
+    let strides = nest.axes.iter().map(|axis| match axis.step(side) {
+        step if step.list.is_some() => usize::MAX,
+        step => step.stride.unsigned_abs(),
+    });
+    let spacing = strides.min().unwrap_or(0);
+    let per_run = spacing.clamp(nest.run, nest.run + LINE);
+    nest.runs().saturating_mul(per_run)
+}

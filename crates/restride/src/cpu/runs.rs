@@ -1,0 +1,133 @@
+//! Loops that copy runs of one size, with no call and no branch for each short run.
+
+use std::ptr::copy_nonoverlapping;
+
+use super::LINE;
+use super::cursor::Place;
+use super::vector::prefetch;
+
+/// Stands for runs long enough to pay for a call of `memcpy`.
+const LONG: usize = 256;
+
+/// Evaluates `$body` with `$word` a constant for [`copy_run`]. Where `$run` is a power of two it
+/// becomes a constant too, so that one move is left.
+macro_rules! with_word {
+    ($run:ident, $word:ident => $body:expr) => {
+        with_word!(@arms $run, $word, $body, [1 2 4 8 16 32],
+            [3 => 2, 5..8 => 4, 9..16 => 8, 17..32 => 16, 33..=64 => 32, 65..=128 => 64,
+             129..=LONG => 128, _ => LONG])
+    };
+    (@arms $run:ident, $word:ident, $body:expr, [$($exact:literal)+],
+        [$($sizes:pat => $size:expr),+]) => {
+        match $run {
+            $($exact => {
+                const $word: usize = $exact;
+                let $run = $word;
+                $body
+            })+
+            $($sizes => {
+                const $word: usize = $size;
+                $body
+            })+
+        }
+    };
+}
+
+/// Copies `run` bytes as two words, which overlap as much as they must.
+///
+/// # Safety
+///
+/// `place` is valid for `run` bytes, and `WORD` is [`LONG`] or in `run / 2..=run`.
+#[inline(always)]
+unsafe fn copy_run<const WORD: usize>(Place { dst, src }: Place, run: usize) {
+    // SAFETY: both words lie within the run.
+    unsafe {
+        if WORD == LONG {
+            return copy_nonoverlapping(src, dst, run);
+        }
+        copy_nonoverlapping(src, dst, WORD);
+        copy_nonoverlapping(src.add(run - WORD), dst.add(run - WORD), WORD);
+    }
+}
+
+/// Starts fetching every line of the `bytes` bytes at `start`.
+#[inline(always)]
+pub(super) fn prefetch_bytes(start: *const u8, bytes: usize) {
+    let mut at = 0;
+    while at < bytes {
+        prefetch(start.wrapping_add(at));
+        at += LINE;
+    }
+    prefetch(start.wrapping_add(bytes - 1));
+}
+
+/// Evenly spaced runs.
+#[derive(Clone, Copy)]
+pub(super) struct Strided {
+    pub run: usize,
+    pub dst_stride: isize,
+    pub src_stride: isize,
+}
+
+impl Strided {
+    /// Copies `count` runs, from `place` on.
+    ///
+    /// # Safety
+    ///
+    /// Every run is valid on both sides.
+    pub unsafe fn copy(self, place: Place, count: usize) {
+        // SAFETY: the function's contract.
+        unsafe { self.copy_each(place, count, |_| ()) }
+    }
+
+    /// Like [`Strided::copy`], fetching at each run the lines that lie `dst_ahead` and
+    /// `src_ahead` bytes further on.
+    ///
+    /// # Safety
+    ///
+    /// Every run is valid on both sides.
+    pub unsafe fn copy_fetching(
+        self,
+        place: Place,
+        count: usize,
+        dst_ahead: isize,
+        src_ahead: isize,
+    ) {
+        let fetch = |place: Place| {
+            let ahead = place.offset(dst_ahead, src_ahead);
+            prefetch(ahead.src);
+            if dst_ahead != 0 {
+                prefetch(ahead.dst);
+            }
+        };
+        // SAFETY: the function's contract.
+        unsafe { self.copy_each(place, count, fetch) }
+    }
+
+    /// # Safety
+    ///
+    /// Every run is valid on both sides.
+    #[inline(always)]
+    unsafe fn copy_each(self, mut place: Place, count: usize, before: impl Fn(Place)) {
+        let run = self.run;
+        with_word!(run, WORD => for _ in 0..count {
+            before(place);
+            // SAFETY: the function's contract, and the macro picks the word.
+            unsafe { copy_run::<WORD>(place, run) };
+            place = place.offset(self.dst_stride, self.src_stride);
+        })
+    }
+}
+
+/// Copies `run` bytes at `place_of(number)` for each number below `count`.
+///
+/// # Safety
+///
+/// Every place that `place_of` returns is valid for `run` bytes.
+#[inline(always)]
+pub(super) unsafe fn copy_scattered(run: usize, count: usize, place_of: impl Fn(usize) -> Place) {
+    with_word!(run, WORD => for number in 0..count {
+        // SAFETY: the function's contract, and the macro picks the word.
+        unsafe { copy_run::<WORD>(place_of(number), run) };
+    })
+}

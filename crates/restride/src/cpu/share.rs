@@ -1,0 +1,39 @@
+//! Divides numbered work among the threads of a team.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::Team;
+use super::thread_limit::MAX_THREADS;
+
+static TEAM: Team = Team::new("restride-copy");
+
+/// How many pieces of one member's share have been claimed, on a cache line of its own.
+#[repr(align(64))]
+struct Claimed(AtomicUsize);
+
+/// Calls `work` on ranges of `piece` units that together cover `0..units`.
+///
+/// Each member starts on a contiguous share of its own, so that a repeated copy finds its data in
+/// the same core's cache, and then helps with the shares of members that are slow or absent.
+pub(super) fn share(
+    threads: usize,
+    units: usize,
+    piece: usize,
+    work: &(dyn Fn(Range<usize>) + Sync),
+) {
+    let pieces = units.div_ceil(piece);
+    let share_start = |owner: usize| pieces * owner / threads;
+    let claimed = [const { Claimed(AtomicUsize::new(0)) }; MAX_THREADS];
+    TEAM.run(threads, &|member| {
+        for owner in (member..threads).chain(0..member) {
+            let (start, end) = (share_start(owner), share_start(owner + 1));
+            let Claimed(count) = &claimed[owner];
+            let claim = |count| (start + count < end).then_some(count + 1);
+            while let Ok(number) = count.fetch_update(Relaxed, Relaxed, claim) {
+                let first = (start + number) * piece;
+                work(first..units.min(first + piece));
+            }
+        }
+    });
+}

@@ -1,0 +1,117 @@
+//! Writes whole cache lines past the cache, which saves reading them first.
+
+use std::mem::MaybeUninit;
+use std::ptr::{self, copy_nonoverlapping};
+
+use super::LINE;
+use super::vector::{Vector, prefetch};
+
+/// Scratch memory that starts on a cache line.
+#[repr(align(64))]
+pub(super) struct Stage<const BYTES: usize>(MaybeUninit<[u8; BYTES]>);
+
+impl<const BYTES: usize> Stage<BYTES> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Stage(MaybeUninit::uninit())
+    }
+
+    #[inline(always)]
+    pub fn start(&mut self) -> *mut u8 {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+/// Streams the line at `dst` from `src`.
+///
+/// # Safety
+///
+/// Both are valid for a line, `dst` is aligned to one, and the CPU runs `V`.
+#[inline(always)]
+pub(super) unsafe fn stream_line<V: Vector>(dst: *mut u8, src: *const u8) {
+    for part in 0..LINE / V::BYTES {
+        let at = part * V::BYTES;
+        // SAFETY: the function's contract.
+        unsafe { V::load(src.add(at)).stream(dst.add(at)) };
+    }
+}
+
+/// Streams a series of segments.
+///
+/// Only whole lines can be streamed. So the end of a segment is held back, and completes a line
+/// if the next segment adjoins it; otherwise it is stored in the ordinary way.
+pub(super) struct Streamer {
+    /// The last line's worth of the previous segment, then the first of the next.
+    seam: Stage<{ 2 * LINE }>,
+    /// Where the previous segment ended. Its bytes past the last line boundary are held back.
+    end: *mut u8,
+}
+
+impl Streamer {
+    pub fn new() -> Streamer {
+        Streamer {
+            seam: Stage::new(),
+            end: ptr::null_mut(),
+        }
+    }
+
+    /// Copies `bytes` bytes. With each line it starts fetching one from `upcoming` on, so that
+    /// reads and writes are in flight together.
+    ///
+    /// # Safety
+    ///
+    /// `dst` and `src` are valid for `bytes` bytes, `dst` until [`Streamer::flush`], which must
+    /// follow, as must a fence. The CPU runs `V`.
+    #[inline(always)]
+    pub unsafe fn push<V: Vector>(
+        &mut self,
+        dst: *mut u8,
+        src: *const u8,
+        bytes: usize,
+        upcoming: impl Fn(usize) -> *const u8,
+    ) {
+        // SAFETY: accesses lie in the segment, in the seam, or in the bytes that were held back.
+        unsafe {
+            if bytes < LINE {
+                return copy_nonoverlapping(src, dst, bytes);
+            }
+            let mut at = dst.addr().wrapping_neg() % LINE;
+            if dst != self.end {
+                self.flush();
+                if at != 0 {
+                    copy_nonoverlapping(src, dst, at);
+                }
+            } else if at != 0 {
+                let seam = self.seam.start();
+                copy_nonoverlapping(src, seam.add(LINE), LINE);
+                stream_line::<V>(dst.sub(LINE - at), seam.add(at));
+            }
+            prefetch(upcoming(0));
+            while at + LINE <= bytes {
+                prefetch(upcoming(at + LINE - 1));
+                stream_line::<V>(dst.add(at), src.add(at));
+                at += LINE;
+            }
+            prefetch(upcoming(bytes - 1));
+            copy_nonoverlapping(src.add(bytes - LINE), self.seam.start(), LINE);
+            self.end = dst.add(bytes);
+        }
+    }
+
+    /// Stores what was held back.
+    ///
+    /// # Safety
+    ///
+    /// The previous segment's destination is still valid.
+    #[inline(always)]
+    pub unsafe fn flush(&mut self) {
+        let held = self.end.addr() % LINE;
+        if held != 0 {
+            // SAFETY: the seam holds the last line's worth of the segment that ended at `end`.
+            unsafe {
+                copy_nonoverlapping(self.seam.start().add(LINE - held), self.end.sub(held), held);
+            }
+        }
+        self.end = ptr::null_mut();
+    }
+}

@@ -1,0 +1,4 @@
+//! The engine against [`Nest::walk`](restride_layout::Nest::walk), and the team under stress.
+
+mod case;
+mod copies;

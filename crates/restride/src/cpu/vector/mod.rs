@@ -1,0 +1,69 @@
+//! The few vector operations and cache hints that the kernels are written in.
+
+mod portable;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub(super) use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub(super) use x86::{Avx2, Avx512, fence_streams, prefetch};
+
+/// Bytes in a lane: the part of a vector within which elements move cheaply.
+pub(super) const LANE: usize = 16;
+
+/// A register of one or more lanes.
+///
+/// # Safety
+///
+/// Every method needs a CPU that runs the type's instruction set, and pointers that are valid for
+/// the bytes that it moves. Only `stream` needs alignment.
+pub(super) trait Vector: Copy {
+    /// The size of the register.
+    const BYTES: usize = size_of::<Self>();
+
+    /// A register of one lane, for edges.
+    type Lane: Vector;
+
+    /// Calls `body` from a function that is compiled for this instruction set.
+    unsafe fn enable<R>(body: impl FnOnce() -> R) -> R;
+
+    #[inline(always)]
+    unsafe fn load(src: *const u8) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { src.cast::<Self>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, dst: *mut u8) {
+        // SAFETY: the trait's contract.
+        unsafe { dst.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// Stores past the cache. `dst` is aligned to the register, and [`fence_streams`] must follow.
+    unsafe fn stream(self, dst: *mut u8);
+
+    /// Loads lane `i` from `src + i * pitch`.
+    unsafe fn load_lanes(src: *const u8, pitch: usize) -> Self;
+
+    /// Stores lane `i` at `dst + i * pitch`.
+    unsafe fn store_lanes(self, dst: *mut u8, pitch: usize);
+
+    /// In each lane, alternates the `SIZE`-byte elements of `self` and `other`: those of the low
+    /// halves, then those of the high halves. `SIZE` is 1, 2, 4 or 8.
+    unsafe fn zip<const SIZE: usize>(self, other: Self) -> [Self; 2];
+
+    /// In each lane, ORs byte `picks[i]` of `from` into byte `i`, unless the pick is [`NO_PICK`].
+    unsafe fn or_picked(self, from: Self, picks: &[u8; LANE]) -> Self;
+}
+
+/// Selects nothing in [`Vector::or_picked`].
+pub(super) const NO_PICK: u8 = 0x80;
+
+/// Starts fetching the line at `address`, which need not be mapped.
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+pub(super) fn prefetch(_address: *const u8) {}
+
+/// Orders this thread's streamed stores before its later stores.
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn fence_streams() {}
