@@ -1,0 +1,23 @@
+//! Every binding, called on a real driver.
+
+// Every handle and address here was made a few lines above its use, and is freed only after a wait.
+#![allow(clippy::undocumented_unsafe_blocks)]
+
+mod contexts;
+mod memory;
+mod work;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use restride_cuda::{Driver, Entered, driver};
+
+/// Enters the first GPU's primary context, which stays retained for the life of the process.
+///
+/// Tests take turns, because some calls wait for the whole GPU and one test stalls a stream.
+fn enter_gpu() -> (&'static Driver, (Entered, MutexGuard<'static, ()>)) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let driver = driver().unwrap();
+    let context = driver.retain_primary(0).unwrap();
+    (driver, (unsafe { driver.enter(context) }.unwrap(), turn))
+}
