@@ -145,7 +145,12 @@ impl Nest {
         let step = |side: Side, axis: usize| {
             let (layout, listed) = sides[side as usize];
             Step {
-                stride: layout.strides()[axis],
+                // The stride of an axis with one position can be anything.
+                stride: if layout.shape()[axis] > 1 {
+                    layout.strides()[axis]
+                } else {
+                    0
+                },
                 list: listed
                     .filter(|listed| listed.axis == axis)
                     .map(|_| side as u8),

@@ -1,0 +1,66 @@
+//! The library's one error type.
+
+use std::ops::Range;
+
+use crate::{CudaError, LayoutError, Memory, Side};
+
+/// The result of anything that can fail in this library.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a request was refused or failed. An invalid request is refused before any byte moves.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Error {
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
+    #[error("the {side} names bytes {span:?}, but its memory has {len}")]
+    OutOfBounds {
+        side: Side,
+        span: Range<isize>,
+        len: usize,
+    },
+    #[error("the destination has shape {dst:?}, but the source has {src:?}")]
+    ShapeMismatch { dst: Vec<usize>, src: Vec<usize> },
+    #[error("the destination has {dst}-byte elements, but the source has {src}-byte ones")]
+    ElementMismatch { dst: usize, src: usize },
+    #[error(
+        "the destination names some byte twice, or is too tangled to show that it does not: \
+         shape {shape:?}, strides {strides:?}, {element_size}-byte elements"
+    )]
+    RepeatedBytes {
+        element_size: usize,
+        shape: Vec<usize>,
+        strides: Vec<isize>,
+    },
+    #[error("the destination's list has index {index} more than once")]
+    RepeatedIndex { index: i64 },
+    /// From a list in device memory this comes when the copy ends, and the other rows were copied.
+    #[error("the {side}'s list has index {index}, outside an axis of {axis_len} positions")]
+    BadIndex {
+        side: Side,
+        index: i64,
+        axis_len: usize,
+    },
+    #[error("the {side}'s list chooses from axis {axis}, which is empty")]
+    NothingToChoose { side: Side, axis: usize },
+    #[error("the {len} bytes at {address:#x} start in {memory} memory, which ends after {covered}")]
+    MixedMemory {
+        address: usize,
+        len: usize,
+        memory: Memory,
+        covered: usize,
+    },
+    #[error(
+        "the memory at {address:#x} belongs to a context other than the primary one of GPU {gpu}"
+    )]
+    ForeignContext { address: usize, gpu: u32 },
+    #[error("the host cannot reach {memory} memory; copy it to a host buffer")]
+    NotOnHost { memory: Memory },
+    #[error("there is no GPU {index}: the driver sees {count}")]
+    NoSuchGpu { index: u32, count: u32 },
+    #[error("could not allocate {bytes} bytes of {memory} memory")]
+    OutOfMemory { memory: Memory, bytes: u128 },
+    #[error(transparent)]
+    Cuda(#[from] CudaError),
+}

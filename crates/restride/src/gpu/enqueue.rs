@@ -1,0 +1,85 @@
+//! Puts one step of a route on a stream.
+
+use std::ffi::c_void;
+
+use restride_cuda as cuda;
+use restride_layout::LIST_SLOTS;
+
+use super::Gpu;
+use crate::Result;
+use crate::plan::Step;
+use crate::run::{Binding, BoundList};
+
+/// Mirrors the struct in `kernels/arguments.cuh`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct BadIndex {
+    pub index: i64,
+    pub seen: u64,
+}
+
+/// Mirrors `Binding` in `kernels/arguments.cuh`.
+#[repr(C)]
+struct Arguments {
+    dst: usize,
+    src: usize,
+    src_begin: usize,
+    src_end: usize,
+    lists: [BoundList; LIST_SLOTS],
+}
+
+impl Gpu {
+    /// Enqueues a driver copy or a kernel.
+    ///
+    /// # Safety
+    /// This GPU's context is current and `stream` is a live stream of it. `binding` holds what the
+    /// step was planned for, and stays valid, as does `self`, until the step has run.
+    pub unsafe fn enqueue(
+        &self,
+        step: &Step,
+        binding: &Binding,
+        stream: cuda::Stream,
+    ) -> Result<()> {
+        let driver = self.context.driver;
+        let [dst, src] = binding.addresses;
+        let Some(launch) = step.launch() else {
+            let mut result = Ok(());
+            // A step of driver copies has no lists.
+            step.nest.walk(
+                |_, _| 0,
+                |to, from| {
+                    let (to, from) = (dst.wrapping_add_signed(to), src.wrapping_add_signed(from));
+                    if result.is_ok() {
+                        // SAFETY: the runs are valid and apart, and pinned ones lie in one registration.
+                        result = unsafe {
+                            driver.copy_async(to as u64, from as u64, step.nest.run, stream)
+                        };
+                    }
+                },
+            );
+            return Ok(result?);
+        };
+        let function = self.modules.function(launch.class)?;
+        let mut arguments = Arguments {
+            dst: dst.wrapping_add_signed(launch.origins[0]),
+            src: src.wrapping_add_signed(launch.origins[1]),
+            src_begin: src.wrapping_add_signed(launch.src_span.start),
+            src_end: src.wrapping_add_signed(launch.src_span.end),
+            lists: binding.lists,
+        };
+        let shape = (&raw const *launch.shape).cast_mut();
+        let mut parameters: [*mut c_void; 2] = [(&raw mut arguments).cast(), shape.cast()];
+        // SAFETY: the parameters mirror the kernel's, and the driver only reads them. The kernel
+        // touches what the step names.
+        Ok(unsafe {
+            driver.launch(
+                function,
+                [launch.grid, 1, 1],
+                [launch.block, 1, 1],
+                0,
+                stream,
+                &mut parameters,
+            )
+        }?)
+    }
+}

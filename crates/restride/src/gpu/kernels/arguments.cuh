@@ -1,0 +1,165 @@
+// The arguments of every kernel, and how a position becomes an address.
+// The structs mirror those in plan/arguments.rs.
+//
+// WIDE      whether counts and offsets need 64 bits
+// MAX_AXES  how many entries of Shape::axes the kernel takes
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef int i32;
+typedef long long i64;
+
+#if WIDE
+typedef u64 Count;
+typedef i64 Offset;
+#else
+typedef u32 Count;
+typedef i32 Offset;
+#endif
+
+#define INLINE __device__ __forceinline__
+
+// Division by multiplication, exact for dividends below half the range of Count.
+struct Divisor {
+    u64 value;
+    u64 magic;
+    u64 shift;
+};
+
+struct Axis {
+    Divisor len;
+    i64 dst_stride;
+    i64 src_stride;
+    i32 dst_list;  // a slot of Binding::lists, or -1
+    i32 src_list;
+};
+
+// What the plan fixes. Each kernel says what it makes of x, y and the tile.
+struct Shape {
+    u64 items;
+    Divisor x_items;
+    Divisor y_items;
+    u64 x_len;
+    u64 y_len;
+    i64 plane_stride;
+    Divisor run_words;
+    Divisor tile_x_words;
+    Divisor tile_y_words;
+    u32 word;
+    u32 x_rank;
+    u32 y_rank;
+    u32 rank;
+    Axis axes[MAX_AXES];  // innermost first
+};
+
+struct BadIndex {
+    i64 index;
+    u64 seen;
+};
+
+struct List {
+    const void* entries;
+    u64 bound;
+    BadIndex* bad;  // null for a list that the host has checked
+    u64 wide;
+};
+
+// What changes from run to run.
+struct Binding {
+    u8* dst;
+    const u8* src;
+    const u8* src_begin;  // nothing outside these two is read
+    const u8* src_end;
+    List lists[4];
+};
+
+#define ARGUMENTS const Binding binding, const Shape shape
+
+// Returns n modulo the divisor, and leaves the quotient in n.
+INLINE Count split(Count& n, const Divisor& divisor) {
+#if WIDE
+    Count high = __umul64hi(n, divisor.magic);
+#else
+    Count high = __umulhi(n, (u32)divisor.magic);
+#endif
+    Count quotient = (high + n) >> (u32)divisor.shift;
+    Count remainder = n - quotient * (Count)divisor.value;
+    n = quotient;
+    return remainder;
+}
+
+// Moves N offsets of one side to their positions along an axis.
+template <int N>
+INLINE void advance(Offset (&offset)[N], bool (&valid)[N], const Count (&position)[N],
+                    i64 stride, i32 slot, const Binding& binding) {
+    if (slot < 0) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) offset[i] += (Offset)position[i] * (Offset)stride;
+        return;
+    }
+    const List& list = binding.lists[slot];
+    // All loads start before the first is looked at.
+    i64 index[N];
+    if (list.wide) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) index[i] = __ldg((const i64*)list.entries + position[i]);
+    } else {
+#pragma unroll
+        for (int i = 0; i < N; ++i) index[i] = __ldg((const i32*)list.entries + position[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+        if ((u64)index[i] < list.bound) {
+            offset[i] += (Offset)index[i] * (Offset)stride;
+        } else {
+            valid[i] = false;
+            *list.bad = BadIndex{index[i], 1};
+        }
+    }
+}
+
+// N places, as byte offsets on both sides. One that is not valid must not be touched.
+template <int N>
+struct Places {
+    Offset dst[N];
+    Offset src[N];
+    bool valid[N];
+};
+
+// Finds the places numbered `number` in the box of axes `first` to `end`. Numbers past the box
+// wrap around, so that lists are never read out of range.
+template <int N>
+INLINE Places<N> locate(Count (&number)[N], u32 first, u32 end, const Binding& binding,
+                        const Shape& shape) {
+    Places<N> places;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+        places.dst[i] = places.src[i] = 0;
+        places.valid[i] = true;
+    }
+#pragma unroll 1
+    for (u32 k = first; k < end; ++k) {
+        const Axis& axis = shape.axes[k];
+        Count position[N];
+#pragma unroll
+        for (int i = 0; i < N; ++i) position[i] = split(number[i], axis.len);
+        advance(places.dst, places.valid, position, axis.dst_stride, axis.dst_list, binding);
+        advance(places.src, places.valid, position, axis.src_stride, axis.src_list, binding);
+    }
+    return places;
+}
+
+struct Place {
+    Offset dst;
+    Offset src;
+    bool valid;
+};
+
+INLINE Place locate_one(Count number, u32 first, u32 end, const Binding& binding,
+                        const Shape& shape) {
+    Count numbers[1] = {number};
+    Places<1> places = locate(numbers, first, end, binding, shape);
+    return Place{places.dst[0], places.src[0], places.valid[0]};
+}

@@ -1,0 +1,95 @@
+//! What the library keeps for each GPU.
+
+mod arena;
+mod context;
+mod enqueue;
+mod modules;
+pub(crate) mod source;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use restride_cuda::driver;
+
+pub(crate) use self::arena::{Arena, Lease};
+pub(crate) use self::context::{Context, SpareStream};
+pub(crate) use self::enqueue::BadIndex;
+use self::modules::Modules;
+use crate::plan::{Engine, LARGEST_CHUNK, Route};
+use crate::{DeviceInfo, Memory, Result};
+
+/// Slabs of pinned slots, and as many of device scratch: 256 MiB in all.
+const STAGING_SLABS: usize = 8;
+const REPORT_SLAB_BYTES: usize = 4096;
+
+static OPEN: RwLock<Vec<Arc<Gpu>>> = RwLock::new(Vec::new());
+
+pub(crate) struct Gpu {
+    pub context: Arc<Context>,
+    modules: Modules,
+    pub slots: Arc<Arena>,
+    pub scratch: Arc<Arena>,
+    /// Pinned records in which kernels report bad indices.
+    pub reports: Arc<Arena>,
+}
+
+impl Gpu {
+    pub fn open(ordinal: u32) -> Result<Arc<Gpu>> {
+        // A forked child stops here, before it meets a lock that it may have inherited held.
+        driver()?;
+        let find = |open: &[Arc<Gpu>]| {
+            open.iter()
+                .find(|gpu| gpu.context.info.index == ordinal)
+                .cloned()
+        };
+        if let Some(gpu) = find(&OPEN.read()) {
+            return Ok(gpu);
+        }
+        let context = Arc::new(Context::retain(ordinal)?);
+        let arena = |memory, slab_bytes, slabs| {
+            Arc::new(Arena::new(context.clone(), memory, slab_bytes, slabs))
+        };
+        let gpu = Arc::new(Gpu {
+            modules: Modules::new(context.clone()),
+            slots: arena(Memory::Pinned, LARGEST_CHUNK, STAGING_SLABS),
+            scratch: arena(Memory::Device(ordinal), LARGEST_CHUNK, STAGING_SLABS),
+            reports: arena(Memory::Pinned, REPORT_SLAB_BYTES, usize::MAX),
+            context,
+        });
+        let mut open = OPEN.write();
+        Ok(find(&open).unwrap_or_else(|| {
+            open.push(gpu.clone());
+            gpu
+        }))
+    }
+
+    /// A GPU to pin memory under: one that the process already uses, if possible, since a context
+    /// takes memory on its GPU.
+    pub fn any() -> Result<Arc<Gpu>> {
+        let driver = driver()?;
+        if let Some(gpu) = OPEN.read().first() {
+            return Ok(gpu.clone());
+        }
+        let in_use = (0..driver.device_count()?)
+            .find(|&ordinal| driver.primary_is_active(ordinal) == Ok(true));
+        Gpu::open(in_use.unwrap_or(0))
+    }
+}
+
+/// Makes sure that a failure to compile or load comes before any byte moves.
+pub(crate) fn load_kernels(route: &Route) -> Result<()> {
+    let mut result = Ok(());
+    route.for_each_step(&mut |step| {
+        if let (Ok(()), Engine::Kernel { gpu, launch }) = (&result, &step.engine) {
+            result = Gpu::open(*gpu)
+                .and_then(|gpu| gpu.modules.function(launch.class))
+                .map(drop);
+        }
+    });
+    result
+}
+
+/// Whether there is such a GPU, but no NVRTC that can compile for it.
+pub(crate) fn lacks_compiler(ordinal: u32) -> bool {
+    DeviceInfo::query(ordinal).is_ok_and(|info| modules::compiler_for(&info).is_err())
+}

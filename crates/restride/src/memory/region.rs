@@ -1,0 +1,170 @@
+//! Borrowed memory of any kind, with no layout yet.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::gpu::Gpu;
+use crate::{Buffer, Error, Memory, Result};
+
+/// Some bytes. The types around it say who may read or write them.
+#[derive(Clone, Debug)]
+pub(crate) struct Extent {
+    pub address: usize,
+    pub len: usize,
+    /// None for host memory that a copy asks the driver about, if the answer matters.
+    pub memory: Option<Memory>,
+}
+
+impl Extent {
+    fn on_host(address: usize, len: usize) -> Extent {
+        Extent {
+            address,
+            len,
+            memory: None,
+        }
+    }
+
+    fn classified(address: usize, len: usize) -> Result<Extent> {
+        if len == 0 {
+            return Ok(Extent::on_host(address, len));
+        }
+        let (memory, owner) = Memory::classify(address, len)?;
+        if let (Memory::Device(gpu), Some(owner)) = (memory, owner)
+            && !Gpu::open(gpu)?.context.is(owner)
+        {
+            return Err(Error::ForeignContext { address, gpu });
+        }
+        // A part of memory that is pageable as a whole may still be pinned.
+        Ok(Extent {
+            address,
+            len,
+            memory: Some(memory).filter(|&memory| memory != Memory::Pageable),
+        })
+    }
+}
+
+/// Memory that a [`View`](crate::View) can read: a slice, a [`Buffer`] or a raw range.
+#[derive(Clone, Debug)]
+pub struct Region<'a> {
+    pub(crate) extent: Extent,
+    _borrow: PhantomData<&'a [u8]>,
+}
+
+/// Memory that a [`ViewMut`](crate::ViewMut) can write: a slice, a [`Buffer`] or a raw range.
+///
+/// Only plain data converts, since a copy may put any bytes in it:
+///
+/// ```compile_fail,E0277
+/// let _ = restride::RegionMut::from(&mut [true, false][..]);
+/// ```
+#[derive(Debug)]
+pub struct RegionMut<'a> {
+    pub(crate) extent: Extent,
+    _borrow: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Region<'a> {
+    fn new(extent: Extent) -> Region<'a> {
+        Region {
+            extent,
+            _borrow: PhantomData,
+        }
+    }
+
+    /// The `len` bytes at `address`, of whichever kind [`Memory::of`] finds.
+    ///
+    /// # Safety
+    /// For `'a`, the bytes that views of the region name are allocated and of that kind, and
+    /// nothing writes them while a copy reads them: GPU work that produces them has ended, or is
+    /// ordered before the copy.
+    pub unsafe fn from_raw_parts(address: *const u8, len: usize) -> Result<Region<'a>> {
+        Ok(Region::new(Extent::classified(
+            address.expose_provenance(),
+            len,
+        )?))
+    }
+}
+
+impl<'a> RegionMut<'a> {
+    fn new(extent: Extent) -> RegionMut<'a> {
+        RegionMut {
+            extent,
+            _borrow: PhantomData,
+        }
+    }
+
+    /// The `len` bytes at `address`, of whichever kind [`Memory::of`] finds. They may overlap the
+    /// source of a copy, which then acts as if it read the source first.
+    ///
+    /// # Safety
+    /// As for [`Region::from_raw_parts`]. Also, the bytes that views name may be written with any
+    /// values, and nothing else reads them while a copy writes them.
+    pub unsafe fn from_raw_parts(address: *mut u8, len: usize) -> Result<RegionMut<'a>> {
+        Ok(RegionMut::new(Extent::classified(
+            address.expose_provenance(),
+            len,
+        )?))
+    }
+}
+
+impl<'a, T: Pod> From<&'a [T]> for Region<'a> {
+    fn from(values: &'a [T]) -> Self {
+        Region::new(Extent::on_host(
+            values.as_ptr().expose_provenance(),
+            size_of_val(values),
+        ))
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut [T]> for RegionMut<'a> {
+    fn from(values: &'a mut [T]) -> Self {
+        let len = size_of_val(values);
+        RegionMut::new(Extent::on_host(
+            values.as_mut_ptr().expose_provenance(),
+            len,
+        ))
+    }
+}
+
+impl<'a, T: Pod> From<&'a Vec<T>> for Region<'a> {
+    fn from(values: &'a Vec<T>) -> Self {
+        values.as_slice().into()
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Vec<T>> for RegionMut<'a> {
+    fn from(values: &'a mut Vec<T>) -> Self {
+        values.as_mut_slice().into()
+    }
+}
+
+impl<'a, T: Pod> From<&'a Buffer<T>> for Region<'a> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        Region::new(buffer.extent())
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Buffer<T>> for RegionMut<'a> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        RegionMut::new(buffer.extent())
+    }
+}
+
+impl<'a> From<&'a Region<'_>> for Region<'a> {
+    fn from(region: &'a Region<'_>) -> Self {
+        region.clone()
+    }
+}
+
+impl<'a> From<&'a RegionMut<'_>> for Region<'a> {
+    fn from(region: &'a RegionMut<'_>) -> Self {
+        Region::new(region.extent.clone())
+    }
+}
+
+impl<'a> From<&'a mut RegionMut<'_>> for RegionMut<'a> {
+    fn from(region: &'a mut RegionMut<'_>) -> Self {
+        RegionMut::new(region.extent.clone())
+    }
+}

@@ -1,0 +1,270 @@
+//! Routes that pass each chunk of a copy through bounded staging memory.
+//!
+//! Staged data is dense in the host side's address order, so host memory is touched once, in
+//! order, and the GPU does any reordering.
+
+use restride_layout::{Axis, Chunks, Nest, Side};
+
+use super::request::{Drive, End, Machine, Request};
+use super::route::Step;
+use crate::Memory;
+use crate::cpu::Options;
+
+/// The most staging memory that one chunk may take.
+pub(crate) const LARGEST_CHUNK: usize = 16 << 20;
+/// Chunks that a queued copy has under way at once.
+const QUEUED_SLOTS: usize = 4;
+const CACHE_LINE: usize = 64;
+
+/// A place on a chunk's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Station {
+    Source,
+    /// Pinned memory.
+    Slot,
+    /// Memory of the GPU.
+    Scratch,
+    Destination,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Hop {
+    pub to: Station,
+    pub from: Station,
+    pub step: Step,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Staged {
+    /// The GPU whose staging memory is used.
+    pub gpu: u32,
+    pub chunks: Chunks,
+    /// The way of each shape of chunk.
+    pub hops: Vec<Vec<Hop>>,
+    /// The size of a slot, and of a piece of scratch.
+    pub chunk_bytes: usize,
+    /// The threads that drive chunks side by side when the copy is blocking.
+    pub lanes: usize,
+    pub slots: usize,
+    pub scratches: usize,
+}
+
+impl Staged {
+    /// CPU threads pack into or unpack from pinned slots.
+    pub fn through_cpu(
+        request: &Request,
+        gpu: u32,
+        host: Side,
+        drive: Drive,
+        machine: &Machine,
+    ) -> Staged {
+        let (nest, sizes) = (&request.nest, &machine.sizes);
+        let threads = machine.threads.min(sizes.pipeline_threads);
+        // Short pieces cost the CPU a cache line each, so fewer bytes make a worthwhile chunk.
+        let smallest = sizes.smallest_chunk * nest.piece(host).min(CACHE_LINE) / CACHE_LINE;
+        let (limit, lanes, threads_per_chunk) = match drive {
+            Drive::Blocking => (
+                (nest.bytes() / (4 * threads))
+                    .max(smallest)
+                    .min(sizes.lane_chunk),
+                threads,
+                1,
+            ),
+            _ => (
+                (nest.bytes() / 8)
+                    .max(smallest * threads)
+                    .min(sizes.queued_chunk),
+                1,
+                threads,
+            ),
+        };
+        let streaming = nest.bytes() >= sizes.streaming_bytes
+            && (host == Side::Destination || sizes.streaming_slots > 1);
+        let options = Options {
+            threads: threads_per_chunk,
+            simd: machine.simd,
+            streaming,
+        };
+        let is_upload = host == Side::Source;
+        let way = |[pack, unpack]: [Request; 2]| {
+            if is_upload {
+                let mut hops = vec![hop(
+                    Station::Slot,
+                    Station::Source,
+                    Step::on_cpu(pack.nest, options),
+                )];
+                hops.extend(from_slot(gpu, unpack, machine));
+                hops
+            } else {
+                let mut hops = into_slot(gpu, pack, machine);
+                hops.push(hop(
+                    Station::Destination,
+                    Station::Slot,
+                    Step::on_cpu(unpack.nest, options),
+                ));
+                hops
+            }
+        };
+        Staged::new(request, gpu, limit, is_upload, way).with_slots(lanes, drive)
+    }
+
+    /// Pinned memory moves to or from device scratch in its own order.
+    pub fn through_scratch(request: &Request, gpu: u32, host: Side, machine: &Machine) -> Staged {
+        let way = |[pack, unpack]: [Request; 2]| {
+            vec![
+                hop(
+                    Station::Scratch,
+                    Station::Source,
+                    Step::on_gpu(gpu, &pack, machine),
+                ),
+                hop(
+                    Station::Destination,
+                    Station::Scratch,
+                    Step::on_gpu(gpu, &unpack, machine),
+                ),
+            ]
+        };
+        Staged::new(
+            request,
+            gpu,
+            machine.sizes.queued_chunk,
+            host == Side::Source,
+            way,
+        )
+    }
+
+    /// The source's GPU packs into pinned slots, which the destination's reads over its link.
+    pub fn between_gpus(
+        request: &Request,
+        to: u32,
+        from: u32,
+        drive: Drive,
+        machine: &Machine,
+    ) -> Staged {
+        let way = |[pack, mut unpack]: [Request; 2]| {
+            let mut hops = into_slot(from, pack, machine);
+            unpack.ends[Side::Source as usize] = End::scratch(Memory::Pinned);
+            hops.push(hop(
+                Station::Destination,
+                Station::Slot,
+                Step::on_gpu(to, &unpack, machine),
+            ));
+            hops
+        };
+        let request = request.normalised(Side::Destination);
+        Staged::new(&request, from, machine.sizes.queued_chunk, false, way).with_slots(1, drive)
+    }
+
+    /// `way` turns the two halves of a chunk's copy, into scratch and out of it, into hops.
+    fn new(
+        request: &Request,
+        gpu: u32,
+        limit: usize,
+        expands_broadcasts_last: bool,
+        way: impl Fn([Request; 2]) -> Vec<Hop>,
+    ) -> Staged {
+        let skips_staging = |axis: &Axis| expands_broadcasts_last && axis.is_broadcast();
+        let chunks = Chunks::new(&request.nest, limit.clamp(1, LARGEST_CHUNK), skips_staging);
+        let [dst, src] = Side::BOTH.map(|side| {
+            let end = request.end(side);
+            End {
+                alignment: end.alignment.moved_by(chunks.shifts(side)),
+                ..end
+            }
+        });
+        let scratch = End::scratch(Memory::Device(gpu));
+        let mut chunk_bytes = 0;
+        let hops = chunks.shapes().iter().map(|shape| {
+            let [pack, unpack] = shape.through_buffer(skips_staging);
+            chunk_bytes = chunk_bytes.max(pack.bytes());
+            way([
+                request.part(pack, scratch, src),
+                request.part(unpack, dst, scratch),
+            ])
+        });
+        let hops = hops.collect();
+        Staged {
+            gpu,
+            chunks,
+            hops,
+            chunk_bytes,
+            lanes: 1,
+            slots: 0,
+            scratches: 1,
+        }
+    }
+
+    fn with_slots(mut self, lanes: usize, drive: Drive) -> Staged {
+        let count = self.chunks.count();
+        self.lanes = lanes.min(count);
+        self.slots = count.min(if drive == Drive::Blocking {
+            2 * lanes
+        } else {
+            QUEUED_SLOTS
+        });
+        self.scratches = if !self
+            .hops
+            .iter()
+            .flatten()
+            .any(|hop| hop.to == Station::Scratch)
+        {
+            0
+        } else if drive == Drive::Blocking {
+            self.slots
+        } else {
+            // One stream runs all of a queued copy's kernels.
+            1
+        };
+        self
+    }
+
+    /// The hops of a shape of chunk: up to the slot, and on from it. Each leg has one actor, the
+    /// CPU or a GPU. A way with no slot is all first leg.
+    pub fn legs(&self, shape: usize) -> [&[Hop]; 2] {
+        let hops = &self.hops[shape];
+        let second = hops.iter().position(|hop| hop.from == Station::Slot);
+        hops.split_at(second.unwrap_or(hops.len())).into()
+    }
+}
+
+fn hop(to: Station, from: Station, step: Step) -> Hop {
+    Hop { to, from, step }
+}
+
+/// The driver copy between a slot and the dense side of `half`.
+fn over_link(gpu: u32, half: &Request, bytes: usize, slot: Side, machine: &Machine) -> Step {
+    let mut ends = [End::scratch(Memory::Device(gpu)); 2];
+    ends[slot as usize].memory = Memory::Pinned;
+    Step::on_gpu(
+        gpu,
+        &half.part(Nest::dense(bytes), ends[0], ends[1]),
+        machine,
+    )
+}
+
+fn into_slot(gpu: u32, pack: Request, machine: &Machine) -> Vec<Hop> {
+    let mut step = Step::on_gpu(gpu, &pack, machine);
+    if step.launch().is_none() {
+        step.crosses_link = true;
+        return vec![hop(Station::Slot, Station::Source, step)];
+    }
+    let download = over_link(gpu, &pack, pack.nest.bytes(), Side::Destination, machine);
+    vec![
+        hop(Station::Scratch, Station::Source, step),
+        hop(Station::Slot, Station::Scratch, download),
+    ]
+}
+
+fn from_slot(gpu: u32, unpack: Request, machine: &Machine) -> Vec<Hop> {
+    let mut step = Step::on_gpu(gpu, &unpack, machine);
+    if step.launch().is_none() {
+        step.crosses_link = true;
+        return vec![hop(Station::Destination, Station::Slot, step)];
+    }
+    let bytes = unpack.nest.span(Side::Source, &unpack.bounds).len();
+    let upload = over_link(gpu, &unpack, bytes, Side::Source, machine);
+    vec![
+        hop(Station::Scratch, Station::Slot, upload),
+        hop(Station::Destination, Station::Scratch, step),
+    ]
+}

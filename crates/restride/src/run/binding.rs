@@ -1,0 +1,69 @@
+//! The addresses that one run gives a route.
+
+use std::ptr;
+
+use restride_layout::{Chunk, LIST_SLOTS};
+
+use crate::cpu::{List, Program};
+use crate::plan::{Hop, Station};
+
+/// An index list where its reader finds it. Mirrors `List` in `gpu/kernels/arguments.cuh`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct BoundList {
+    pub entries: usize,
+    pub bound: usize,
+    /// Where a kernel reports a bad entry; 0 for a list that the host has checked.
+    pub report: usize,
+    pub wide: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Binding {
+    /// Indexed by side.
+    pub addresses: [usize; 2],
+    pub lists: [BoundList; LIST_SLOTS],
+}
+
+/// The staging memory that one chunk has to itself; 0 where the route needs none.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Berth {
+    pub slot: usize,
+    pub scratch: usize,
+}
+
+impl Binding {
+    /// The bindings of a snapshot's two halves.
+    pub fn through(&self, temporary: usize) -> [Binding; 2] {
+        let [dst, src] = self.addresses;
+        [[temporary, src], [dst, temporary]].map(|addresses| Binding { addresses, ..*self })
+    }
+
+    /// The binding of one hop of one chunk.
+    pub fn for_hop(&self, hop: &Hop, chunk: &Chunk, berth: Berth) -> Binding {
+        let addresses = [hop.to, hop.from].map(|station| match station {
+            Station::Destination => self.addresses[0].wrapping_add_signed(chunk.dst_shift),
+            Station::Source => self.addresses[1].wrapping_add_signed(chunk.src_shift),
+            Station::Slot => berth.slot,
+            Station::Scratch => berth.scratch,
+        });
+        let mut lists = self.lists;
+        for (list, start) in lists.iter_mut().zip(chunk.list_starts) {
+            list.entries += start * (4 << list.wide);
+        }
+        Binding { addresses, lists }
+    }
+
+    /// # Safety
+    /// This binding holds what `program` was planned for, and nothing else writes those bytes or
+    /// reads the destination's.
+    pub unsafe fn run_on_cpu(&self, program: &Program) {
+        let [dst, src] = self.addresses.map(ptr::with_exposed_provenance_mut::<u8>);
+        let lists = self.lists.map(|list| List {
+            entries: ptr::with_exposed_provenance(list.entries),
+            wide: list.wide != 0,
+        });
+        // SAFETY: views were validated, and lists that the CPU reads were checked on the host.
+        unsafe { program.run(dst, src, &lists) }
+    }
+}

@@ -1,0 +1,77 @@
+//! Runs a copy to its end.
+
+use super::binding::Binding;
+use super::job::Job;
+use super::lanes;
+use super::staging::{Staging, enqueue_chunks};
+use crate::gpu::{self, Gpu};
+use crate::index::DeviceList;
+use crate::memory::Allocation;
+use crate::plan::{Drive, Engine, Route};
+use crate::{Plan, Result, Transfer};
+
+/// `plan` must fit `transfer`.
+pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
+    let mut job = Job::new(plan, transfer);
+    if job.must_download_lists(Drive::Blocking) {
+        job.download_lists(DeviceList::download)?;
+    }
+    let binding = job.bind(Drive::Blocking)?;
+    let route = job.plan.route(Drive::Blocking);
+    if !matches!(route, Route::Direct(_)) {
+        gpu::load_kernels(route)?;
+    }
+    // SAFETY: the transfer's views were validated and borrow their memory, the plan was made for
+    // them, and the job holds the lists.
+    unsafe { run(route, &binding) }?;
+    job.outcome()
+}
+
+/// No work is left under way when this returns, even with an error.
+///
+/// # Safety
+/// `binding` holds what `route` was planned for, and nothing else writes those bytes or reads the
+/// destination's.
+unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
+    match route {
+        Route::Empty => Ok(()),
+        Route::Direct(step) => match &step.engine {
+            Engine::Cpu(program) => {
+                // SAFETY: as the caller promises.
+                unsafe { binding.run_on_cpu(program) };
+                Ok(())
+            }
+            Engine::Driver { gpu } | Engine::Kernel { gpu, .. } => {
+                let gpu = Gpu::open(*gpu)?;
+                // SAFETY: as the caller promises, and the work ends within the call.
+                gpu.context
+                    .run_and_wait(|_, stream| unsafe { gpu.enqueue(step, binding, stream) })
+            }
+        },
+        Route::Staged(staged) => {
+            let gpu = Gpu::open(staged.gpu)?;
+            let staging = Staging::lease(&gpu, staged)?;
+            if staged.slots > 0 {
+                // SAFETY: as the caller promises.
+                return unsafe { lanes::run(staged, binding, &staging) };
+            }
+            // SAFETY: as the caller promises, and the work ends before the leases do.
+            gpu.context.run_and_wait(|_, stream| unsafe {
+                enqueue_chunks(&gpu, staged, binding, &staging, stream)
+            })
+        }
+        Route::Snapshot {
+            memory,
+            bytes,
+            halves,
+        } => {
+            let temporary = Allocation::new(*memory, *bytes)?;
+            let bindings = binding.through(temporary.address());
+            // SAFETY: each half is between the caller's memory and a temporary of the planned size.
+            halves
+                .iter()
+                .zip(&bindings)
+                .try_for_each(|(half, binding)| unsafe { run(half, binding) })
+        }
+    }
+}

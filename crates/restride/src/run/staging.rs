@@ -1,0 +1,113 @@
+//! The staging memory of one copy, and the hops that use it.
+
+use restride_cuda as cuda;
+use restride_layout::Chunk;
+
+use super::binding::{Berth, Binding};
+use crate::Result;
+use crate::gpu::{Gpu, Lease};
+use crate::plan::{Engine, Hop, Staged};
+
+pub(super) struct Staging {
+    slots: Vec<Lease>,
+    scratches: Vec<Lease>,
+}
+
+impl Staging {
+    /// What `staged` asks for or, when memory is short, less. Slots are always taken before
+    /// scratch, so that no two copies wait for each other.
+    pub fn lease(gpu: &Gpu, staged: &Staged) -> Result<Staging> {
+        let slots = gpu.slots.lease_some(staged.chunk_bytes, staged.slots)?;
+        let scratches = gpu
+            .scratch
+            .lease_some(staged.chunk_bytes, staged.scratches.min(slots.len().max(1)))?;
+        Ok(Staging { slots, scratches })
+    }
+
+    /// How many berths share nothing.
+    pub fn separate_berths(&self) -> usize {
+        [&self.slots, &self.scratches]
+            .map(Vec::len)
+            .into_iter()
+            .filter(|&len| len > 0)
+            .min()
+            .unwrap_or(1)
+    }
+
+    pub fn berth(&self, number: usize) -> Berth {
+        let pick = |leases: &[Lease]| {
+            number
+                .checked_rem(leases.len())
+                .map_or(0, |at| leases[at].address)
+        };
+        Berth {
+            slot: pick(&self.slots),
+            scratch: pick(&self.scratches),
+        }
+    }
+}
+
+/// One leg of one chunk.
+#[derive(Clone, Copy)]
+pub(super) struct Leg<'a> {
+    pub hops: &'a [Hop],
+    pub binding: &'a Binding,
+    pub chunk: Chunk,
+    pub berth: Berth,
+}
+
+impl Leg<'_> {
+    /// # Safety
+    /// The leg is the CPU's, the binding is valid, and the berth is this chunk's for now.
+    pub unsafe fn run_on_cpu(&self) {
+        for hop in self.hops {
+            if let Engine::Cpu(program) = &hop.step.engine {
+                // SAFETY: as the caller promises; no other chunk names these destination bytes.
+                unsafe {
+                    self.binding
+                        .for_hop(hop, &self.chunk, self.berth)
+                        .run_on_cpu(program)
+                };
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Gpu::enqueue`]. The leg is `gpu`'s, and the berth is this chunk's when it runs.
+    pub unsafe fn enqueue(&self, gpu: &Gpu, stream: cuda::Stream) -> Result<()> {
+        self.hops.iter().try_for_each(|hop| {
+            // SAFETY: as the caller promises.
+            unsafe {
+                gpu.enqueue(
+                    &hop.step,
+                    &self.binding.for_hop(hop, &self.chunk, self.berth),
+                    stream,
+                )
+            }
+        })
+    }
+}
+
+/// Enqueues a route that has no slots, so that one stream runs all of it.
+///
+/// # Safety
+/// As for [`Gpu::enqueue`], and nothing else uses `staging` until the work has run.
+pub(super) unsafe fn enqueue_chunks(
+    gpu: &Gpu,
+    staged: &Staged,
+    binding: &Binding,
+    staging: &Staging,
+    stream: cuda::Stream,
+) -> Result<()> {
+    (0..staged.chunks.count()).try_for_each(|number| {
+        let chunk = staged.chunks.get(number);
+        let leg = Leg {
+            hops: &staged.hops[chunk.shape],
+            binding,
+            chunk,
+            berth: staging.berth(0),
+        };
+        // SAFETY: the stream's order gives the berth to one chunk at a time.
+        unsafe { leg.enqueue(gpu, stream) }
+    })
+}

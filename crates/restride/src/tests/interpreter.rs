@@ -1,0 +1,144 @@
+//! Runs any route slowly, with host memory standing in for every kind. It checks on the way that
+//! each engine only touches memory that it can reach, and stays inside it.
+
+use std::ops::Range;
+use std::ptr;
+
+use super::kernel_model;
+use crate::plan::{Engine, Route, Step};
+use crate::run::{Berth, Binding, BoundList};
+use crate::{Buffer, Memory, Side};
+
+#[derive(Clone, Default)]
+pub struct World {
+    buffers: Vec<(Range<usize>, Memory)>,
+}
+
+impl World {
+    /// `bytes`, aligned as the library's allocations are, posing as `memory`. The caller keeps the
+    /// buffer for as long as the world.
+    pub fn add(&mut self, memory: Memory, bytes: &[u8]) -> Buffer<u8> {
+        let mut buffer = Buffer::zeroed(Memory::Pageable, bytes.len()).unwrap();
+        buffer.as_mut_slice().unwrap().copy_from_slice(bytes);
+        let start = buffer.as_ptr().addr();
+        self.buffers.push((start..start + bytes.len(), memory));
+        buffer
+    }
+
+    fn memory_of(&self, address: usize, len: usize) -> Memory {
+        let holds = |range: &Range<usize>| range.start <= address && address + len <= range.end;
+        self.buffers
+            .iter()
+            .find(|(range, _)| holds(range))
+            .expect("an access is in bounds")
+            .1
+    }
+
+    pub fn check_access(&self, gpu: Option<u32>, address: usize, len: usize) {
+        let memory = self.memory_of(address, len);
+        assert!(
+            memory == Memory::Pinned || memory.gpu() == gpu,
+            "{gpu:?} cannot reach {memory}"
+        );
+    }
+
+    pub fn move_bytes(&self, gpu: Option<u32>, dst: usize, src: usize, len: usize) {
+        self.check_access(gpu, dst, len);
+        self.check_access(gpu, src, len);
+        assert!(dst.abs_diff(src) >= len);
+        // SAFETY: both ranges lie in live buffers, and are apart.
+        unsafe {
+            ptr::copy_nonoverlapping::<u8>(
+                ptr::with_exposed_provenance(src),
+                ptr::with_exposed_provenance_mut(dst),
+                len,
+            )
+        };
+    }
+
+    pub fn run(&self, route: &Route, binding: &Binding) {
+        let mut world = self.clone();
+        match route {
+            Route::Empty => {}
+            Route::Direct(step) => self.step(step, binding),
+            Route::Staged(staged) => {
+                let mut place = |memory, count: usize| {
+                    world.add(memory, &vec![0xee; count.min(1) * staged.chunk_bytes])
+                };
+                let (slot, scratch) = (
+                    place(Memory::Pinned, staged.slots),
+                    place(Memory::Device(staged.gpu), staged.scratches),
+                );
+                let berth = Berth {
+                    slot: slot.as_ptr().addr(),
+                    scratch: scratch.as_ptr().addr(),
+                };
+                // Backwards, since chunks may run in any order.
+                for chunk in (0..staged.chunks.count())
+                    .rev()
+                    .map(|number| staged.chunks.get(number))
+                {
+                    for (leg, first) in staged.legs(chunk.shape).into_iter().zip(staged.legs(0)) {
+                        for hop in leg {
+                            assert_eq!(hop.step.gpu(), first[0].step.gpu(), "a leg has one actor");
+                            world.step(&hop.step, &binding.for_hop(hop, &chunk, berth));
+                        }
+                    }
+                }
+            }
+            Route::Snapshot {
+                memory,
+                bytes,
+                halves,
+            } => {
+                let temporary = world.add(*memory, &vec![0xee; *bytes]);
+                for (half, binding) in halves
+                    .iter()
+                    .zip(binding.through(temporary.as_ptr().addr()))
+                {
+                    world.run(half, &binding);
+                }
+            }
+        }
+    }
+
+    fn step(&self, step: &Step, binding: &Binding) {
+        let index = |slot: u8, at| entry(&binding.lists[usize::from(slot)], at) as isize;
+        let at = |side: Side, offset| binding.addresses[side as usize].wrapping_add_signed(offset);
+        let run = step.nest.run;
+        match &step.engine {
+            Engine::Kernel { gpu, launch } => kernel_model::run(self, *gpu, launch, binding),
+            Engine::Driver { gpu } => step.nest.walk(index, |to, from| {
+                self.move_bytes(
+                    Some(*gpu),
+                    at(Side::Destination, to),
+                    at(Side::Source, from),
+                    run,
+                );
+            }),
+            Engine::Cpu(program) => {
+                step.nest.walk(index, |to, from| {
+                    self.check_access(None, at(Side::Destination, to), run);
+                    self.check_access(None, at(Side::Source, from), run);
+                });
+                // SAFETY: every run was just seen to lie in a live buffer.
+                unsafe { binding.run_on_cpu(program) };
+            }
+        }
+    }
+}
+
+pub fn entry(list: &BoundList, at: usize) -> i64 {
+    // SAFETY: tests bind lists that are live, and long enough for their axes.
+    unsafe {
+        match list.wide {
+            0 => ptr::with_exposed_provenance::<i32>(list.entries)
+                .add(at)
+                .read()
+                .into(),
+            _ => ptr::with_exposed_provenance::<i64>(list.entries)
+                .add(at)
+                .read(),
+        }
+    }
+}
