@@ -1,0 +1,9 @@
+//! Inputs that have broken other libraries, through the public API. Each runs on the host, and
+//! again with a GPU.
+
+mod index_lists;
+mod large;
+mod memory;
+mod plans;
+mod small;
+mod support;
