@@ -4,8 +4,8 @@
 //! it can run on any thread; a [`Team`] supplies the threads.
 
 mod cursor;
+mod kernel;
 mod program;
-mod rows;
 mod runs;
 mod share;
 mod simd;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use restride_layout::{LIST_SLOTS, Nest, Side};
 
 use super::cursor::{Binding, List, Place};
-use super::rows::Rows;
+use super::kernel::Choice;
 use super::share::share;
 use super::thread_limit::MAX_THREADS;
 use super::vector::fence_streams;
@@ -29,15 +29,10 @@ pub(crate) struct Options {
     pub streaming: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-enum Kernel {
-    Rows(Rows),
-}
-
 /// A host copy, planned for any addresses and any contents of its index lists.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Program {
-    kernel: Kernel,
+    choice: Choice,
     dst_offset: isize,
     src_offset: isize,
     /// How many units of work the kernel has, and how many a thread claims at a time.
@@ -50,19 +45,18 @@ pub(crate) struct Program {
 impl Program {
     /// Plans the copy of `nest`, which must not be empty.
     pub(crate) fn new(nest: &Nest, options: Options) -> Program {
-        let nest = nest.clone().normalised(Side::Destination);
+        let mut nest = nest.clone().normalised(Side::Destination);
+        lift_scatters(&mut nest);
         let traffic =
             traffic(&nest, Side::Destination).saturating_add(traffic(&nest, Side::Source));
         let (dst_offset, src_offset) = (nest.dst_offset, nest.src_offset);
-        let kernel = Kernel::Rows(Rows::new(nest, options));
-        let units = match &kernel {
-            Kernel::Rows(rows) => rows.units(),
-        };
+        let choice = Choice::new(&nest, options);
+        let units = choice.kernel().units();
         let most_threads = options.threads.min(MAX_THREADS).min(units);
         let threads = (traffic / TRAFFIC_PER_THREAD).min(most_threads).max(1);
         let pieces = (traffic / TRAFFIC_PER_PIECE / threads).max(PIECES_PER_THREAD) * threads;
         Program {
-            kernel,
+            choice,
             dst_offset,
             src_offset,
             units,
@@ -74,10 +68,7 @@ impl Program {
 
     /// The kind of kernel: `dense`, `rows`, `tile` or `shuffle`.
     pub(crate) fn class(&self) -> &'static str {
-        match &self.kernel {
-            Kernel::Rows(rows) if rows.is_dense() => "dense",
-            Kernel::Rows(_) => "rows",
-        }
+        self.choice.kernel().class()
     }
 
     /// How many threads share the copy, the caller included.
@@ -109,11 +100,7 @@ impl Program {
         let binding = &Binding { origin, lists };
         let copy = |units: Range<usize>| {
             // SAFETY: the function's contract; each unit is copied once, and the fence follows.
-            unsafe {
-                match &self.kernel {
-                    Kernel::Rows(rows) => rows.copy(*binding, units),
-                }
-            }
+            unsafe { self.choice.kernel().copy(*binding, units) };
             if self.streaming {
                 fence_streams();
             }
@@ -122,6 +109,22 @@ impl Program {
             copy(0..self.units);
         } else {
             share(self.threads, self.units, self.piece, &copy);
+        }
+    }
+}
+
+/// Moves each axis with a destination list outside the axes whose stride it cannot fit within.
+///
+/// Normalising orders axes by stride, but that of a list of byte offsets is 1 however far it goes.
+fn lift_scatters(nest: &mut Nest) {
+    for mut at in 1..nest.axes.len() {
+        while let [.., outer, inner] = &mut nest.axes[..=at]
+            && inner.dst.list.is_some()
+            && outer.dst.list.is_none()
+            && outer.dst.stride.unsigned_abs() < inner.len * nest.run
+        {
+            std::mem::swap(outer, inner);
+            at -= 1;
         }
     }
 }

@@ -2,12 +2,16 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::LINE;
+use restride_layout::Axis;
+
 use super::cursor::Place;
-use super::vector::prefetch;
+use super::vector::{prefetch, prefetch_bytes};
 
 /// Stands for runs long enough to pay for a call of `memcpy`.
 const LONG: usize = 256;
+
+/// How much of a long run is fetched ahead; the hardware follows on from there.
+const FETCHED_HEAD: usize = 512;
 
 /// Evaluates `$body` with `$word` a constant for [`copy_run`]. Where `$run` is a power of two it
 /// becomes a constant too, so that one move is left.
@@ -50,37 +54,68 @@ unsafe fn copy_run<const WORD: usize>(Place { dst, src }: Place, run: usize) {
     }
 }
 
-/// Starts fetching every line of the `bytes` bytes at `start`.
+/// Starts fetching the run at `start`.
 #[inline(always)]
-pub(super) fn prefetch_bytes(start: *const u8, bytes: usize) {
-    let mut at = 0;
-    while at < bytes {
-        prefetch(start.wrapping_add(at));
-        at += LINE;
+pub(super) fn prefetch_run(start: *const u8, run: usize) {
+    // A scalar is mostly aligned, and so within one line.
+    if run <= size_of::<u64>() {
+        prefetch(start);
+    } else {
+        prefetch_bytes(start, run.min(FETCHED_HEAD));
     }
-    prefetch(start.wrapping_add(bytes - 1));
 }
 
 /// Evenly spaced runs.
-#[derive(Clone, Copy)]
-pub(super) struct Strided {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Series {
     pub run: usize,
     pub dst_stride: isize,
     pub src_stride: isize,
 }
 
-impl Strided {
+impl Series {
+    /// The runs along an axis with no list.
+    pub fn along(axis: &Axis, run: usize) -> Series {
+        Series {
+            run,
+            dst_stride: axis.dst.stride,
+            src_stride: axis.src.stride,
+        }
+    }
+
     /// Copies `count` runs, from `place` on.
     ///
     /// # Safety
     ///
     /// Every run is valid on both sides.
     pub unsafe fn copy(self, place: Place, count: usize) {
+        let run = self.run;
+        if matches!(run, 1 | 2 | 4 | 8) && self.dst_stride == run as isize {
+            // With constant strides the compiler vectorises a fill and a reversal.
+            let constant = |run: usize, direction: isize| Series {
+                run,
+                dst_stride: run as isize,
+                src_stride: run as isize * direction,
+            };
+            macro_rules! try_constants {
+                ($($run:literal)+) => {$(
+                    try_constants!($run, 0);
+                    try_constants!($run, -1);
+                )+};
+                ($run:literal, $direction:literal) => {
+                    if self == constant($run, $direction) {
+                        // SAFETY: the function's contract.
+                        return unsafe { constant($run, $direction).copy_each(place, count, |_| ()) };
+                    }
+                };
+            }
+            try_constants!(1 2 4 8);
+        }
         // SAFETY: the function's contract.
         unsafe { self.copy_each(place, count, |_| ()) }
     }
 
-    /// Like [`Strided::copy`], fetching at each run the lines that lie `dst_ahead` and
+    /// Like [`Series::copy`], fetching at each run the lines that lie `dst_ahead` and
     /// `src_ahead` bytes further on.
     ///
     /// # Safety
@@ -95,9 +130,9 @@ impl Strided {
     ) {
         let fetch = |place: Place| {
             let ahead = place.offset(dst_ahead, src_ahead);
-            prefetch(ahead.src);
+            prefetch_run(ahead.src, self.run);
             if dst_ahead != 0 {
-                prefetch(ahead.dst);
+                prefetch_run(ahead.dst, self.run);
             }
         };
         // SAFETY: the function's contract.
@@ -119,15 +154,15 @@ impl Strided {
     }
 }
 
-/// Copies `run` bytes at `place_of(number)` for each number below `count`.
+/// Copies `run` bytes at each of `places`.
 ///
 /// # Safety
 ///
-/// Every place that `place_of` returns is valid for `run` bytes.
+/// Every place is valid for `run` bytes.
 #[inline(always)]
-pub(super) unsafe fn copy_scattered(run: usize, count: usize, place_of: impl Fn(usize) -> Place) {
-    with_word!(run, WORD => for number in 0..count {
+pub(super) unsafe fn copy_scattered(run: usize, places: impl Iterator<Item = Place>) {
+    with_word!(run, WORD => for place in places {
         // SAFETY: the function's contract, and the macro picks the word.
-        unsafe { copy_run::<WORD>(place_of(number), run) };
+        unsafe { copy_run::<WORD>(place, run) };
     })
 }

@@ -46,7 +46,7 @@ macro_rules! with_vector {
     };
     (@as $set:ident, $vector:ident, $body:expr) => {{
         type $vector = $crate::cpu::vector::$set;
-        $vector::enable(
+        <$vector as $crate::cpu::vector::Vector>::enable(
             #[inline(always)]
             || $body,
         )

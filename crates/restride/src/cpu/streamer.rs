@@ -3,8 +3,9 @@
 use std::mem::MaybeUninit;
 use std::ptr::{self, copy_nonoverlapping};
 
-use super::LINE;
-use super::vector::{Vector, prefetch};
+use super::simd::with_vector;
+use super::vector::Vector;
+use super::{LINE, Simd};
 
 /// Scratch memory that starts on a cache line.
 #[repr(align(64))]
@@ -28,11 +29,34 @@ impl<const BYTES: usize> Stage<BYTES> {
 ///
 /// Both are valid for a line, `dst` is aligned to one, and the CPU runs `V`.
 #[inline(always)]
-pub(super) unsafe fn stream_line<V: Vector>(dst: *mut u8, src: *const u8) {
+unsafe fn stream_line<V: Vector>(dst: *mut u8, src: *const u8) {
     for part in 0..LINE / V::BYTES {
         let at = part * V::BYTES;
         // SAFETY: the function's contract.
         unsafe { V::load(src.add(at)).stream(dst.add(at)) };
+    }
+}
+
+/// Copies `bytes` bytes, streaming the whole lines among them.
+///
+/// # Safety
+///
+/// Both pointers are valid for `bytes` bytes, the CPU runs `V`, and a fence follows.
+#[inline(always)]
+pub(super) unsafe fn stream_span<V: Vector>(dst: *mut u8, src: *const u8, bytes: usize) {
+    let mut at = (dst.addr().wrapping_neg() % LINE).min(bytes);
+    // SAFETY: the function's contract; `dst + at` is aligned whenever a line is left.
+    unsafe {
+        if at != 0 {
+            copy_nonoverlapping(src, dst, at);
+        }
+        while at + LINE <= bytes {
+            stream_line::<V>(dst.add(at), src.add(at));
+            at += LINE;
+        }
+        if at != bytes {
+            copy_nonoverlapping(src.add(at), dst.add(at), bytes - at);
+        }
     }
 }
 
@@ -55,8 +79,8 @@ impl Streamer {
         }
     }
 
-    /// Copies `bytes` bytes. With each line it starts fetching one from `upcoming` on, so that
-    /// reads and writes are in flight together.
+    /// Copies `bytes` bytes. It calls `fetch` with an offset in each line as it goes, so that reads
+    /// of later segments can be in flight together with the writes.
     ///
     /// # Safety
     ///
@@ -68,7 +92,7 @@ impl Streamer {
         dst: *mut u8,
         src: *const u8,
         bytes: usize,
-        upcoming: impl Fn(usize) -> *const u8,
+        fetch: impl Fn(usize),
     ) {
         // SAFETY: accesses lie in the segment, in the seam, or in the bytes that were held back.
         unsafe {
@@ -86,16 +110,26 @@ impl Streamer {
                 copy_nonoverlapping(src, seam.add(LINE), LINE);
                 stream_line::<V>(dst.sub(LINE - at), seam.add(at));
             }
-            prefetch(upcoming(0));
+            fetch(0);
             while at + LINE <= bytes {
-                prefetch(upcoming(at + LINE - 1));
+                fetch(at + LINE - 1);
                 stream_line::<V>(dst.add(at), src.add(at));
                 at += LINE;
             }
-            prefetch(upcoming(bytes - 1));
+            fetch(bytes - 1);
             copy_nonoverlapping(src.add(bytes - LINE), self.seam.start(), LINE);
             self.end = dst.add(bytes);
         }
+    }
+
+    /// Copies `bytes` bytes from a stage, which is in the cache already.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Streamer::push`], and the CPU runs `simd`.
+    pub unsafe fn push_staged(&mut self, simd: Simd, dst: *mut u8, stage: *const u8, bytes: usize) {
+        // SAFETY: the function's contract.
+        unsafe { with_vector!(simd, V => self.push::<V>(dst, stage, bytes, |_| ())) }
     }
 
     /// Stores what was held back.

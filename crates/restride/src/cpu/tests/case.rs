@@ -2,9 +2,10 @@
 
 use restride_layout::{Axis, LIST_SLOTS, Nest, Side, Step};
 
+use super::guarded::Guarded;
 use crate::cpu::{List, Options, Program, Simd};
 
-/// Bytes around each array, which must stay as they are.
+/// Bytes around the destination, which must stay as they are.
 const MARGIN: usize = 128;
 
 /// How one side stores one axis.
@@ -16,8 +17,8 @@ pub struct Storage {
     pub padding: usize,
     pub reversed: bool,
     pub listed: bool,
-    /// Stride 0. Ignored in a destination.
-    pub broadcast: bool,
+    /// A stride that makes positions overlap, such as 0. Ignored in a destination.
+    pub overlap: Option<usize>,
 }
 
 impl Storage {
@@ -35,8 +36,9 @@ pub struct Case {
     pub run: usize,
     /// Each axis's length, and its storage in the destination and in the source.
     pub axes: Vec<(usize, [Storage; 2])>,
-    /// Bytes that misalign the destination and the source.
-    pub shifts: [usize; 2],
+    /// Bytes that misalign the destination. Its bits also choose the width of lists, and which
+    /// end of the source meets an unreadable page.
+    pub shift: usize,
 }
 
 /// A case with its strides, lists and buffer sizes worked out.
@@ -53,7 +55,7 @@ impl Case {
         Case {
             run,
             axes: order.iter().enumerate().map(axis).collect(),
-            shifts: [5, 16],
+            shift: 5,
         }
     }
 
@@ -61,7 +63,7 @@ impl Case {
         let (dst, src) = (Step::even(0), Step::even(0));
         let mut axes = Vec::from_iter(self.axes.iter().map(|&(len, _)| Axis { len, dst, src }));
         let mut lists = Vec::new();
-        let mut offsets = self.shifts.map(|shift| (MARGIN + shift) as isize);
+        let mut offsets = [(MARGIN + self.shift) as isize, 0];
         let mut sizes = [0; 2];
         for (at, side) in [Side::Destination, Side::Source].into_iter().enumerate() {
             let mut order = Vec::from_iter(0..axes.len());
@@ -69,12 +71,11 @@ impl Case {
             let mut extent = self.run;
             for number in order.into_iter().rev() {
                 let (len, storage) = (self.axes[number].0, self.axes[number].1[at]);
-                if storage.broadcast && side == Side::Source {
-                    continue;
-                }
+                let overlap = storage.overlap.filter(|_| side == Side::Source);
+                let stride = overlap.unwrap_or(extent + storage.padding);
                 let step = axes[number].step_mut(side);
-                step.stride = (extent + storage.padding) as isize;
-                extent = len * (extent + storage.padding);
+                step.stride = stride as isize;
+                extent += (len - 1) * stride;
                 if storage.reversed {
                     offsets[at] += step.stride * (len as isize - 1);
                     step.stride = -step.stride;
@@ -86,7 +87,7 @@ impl Case {
                     lists.push(list);
                 }
             }
-            sizes[at] = self.shifts[at] + extent + 2 * MARGIN;
+            sizes[at] = extent;
         }
         let nest = Nest {
             run: self.run,
@@ -100,8 +101,9 @@ impl Case {
     /// Checks the copy under every choice of options, and returns the last program.
     pub fn check(&self) -> Program {
         let Built { nest, lists, sizes } = self.build();
-        let src = Vec::from_iter((0..sizes[1]).map(|at| hash(at) as u8));
-        let blank = Vec::from_iter((0..sizes[0]).map(|at| hash(!at) as u8));
+        let src = Guarded::new(sizes[1], self.shift & 2 == 0, |at| hash(at) as u8);
+        let blank =
+            Vec::from_iter((0..self.shift + sizes[0] + 2 * MARGIN).map(|at| hash(!at) as u8));
         let mut expected = blank.clone();
         nest.walk(
             |slot, at| lists[usize::from(slot)][at] as isize,
@@ -115,7 +117,7 @@ impl Case {
         let narrow_lists = Vec::from_iter(lists.iter().map(narrow));
         let mut bound = [List::NONE; LIST_SLOTS];
         for (slot, list) in lists.iter().enumerate() {
-            let wide = (slot + self.shifts[0]).is_multiple_of(2);
+            let wide = (slot + self.shift).is_multiple_of(2);
             let entries = match wide {
                 true => list.as_ptr().cast(),
                 false => narrow_lists[slot].as_ptr().cast(),

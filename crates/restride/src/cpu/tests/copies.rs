@@ -5,18 +5,22 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
-use super::case::{Case, Storage};
+use restride_layout::{Axis, LIST_SLOTS, Nest, Step};
+
+use super::case::{Case, Storage, every_option};
+use crate::cpu::{List, Options, Program, Simd};
 
 fn storage() -> impl Strategy<Value = Storage> {
     let rarely = || prop::bool::weighted(0.1);
     let padding = prop_oneof![6 => Just(0), 1 => 1..9usize, 1 => 60..70usize];
-    (any::<u8>(), padding, rarely(), rarely(), rarely()).prop_map(
-        |(rank, padding, reversed, listed, broadcast)| Storage {
+    let overlap = prop::option::weighted(0.1, prop_oneof![Just(0), 1..40usize]);
+    (any::<u8>(), padding, rarely(), rarely(), overlap).prop_map(
+        |(rank, padding, reversed, listed, overlap)| Storage {
             rank,
             padding,
             reversed,
             listed,
-            broadcast,
+            overlap,
         },
     )
 }
@@ -27,17 +31,25 @@ fn cases(
     shape: impl Strategy<Value = Vec<usize>>,
 ) -> impl Strategy<Value = Case> {
     let storages = vec([storage(), storage()], 8);
-    (run, shape, storages, [0..64usize, 0..64]).prop_map(|(run, mut shape, storages, shifts)| {
+    (run, shape, storages, 0..64usize).prop_map(|(run, mut shape, storages, shift)| {
         while shape.iter().product::<usize>() * run.max(4) > 400_000 {
             *shape.iter_mut().max().unwrap() /= 2;
         }
         let axes = shape.into_iter().zip(storages).collect();
-        Case { run, axes, shifts }
+        Case { run, axes, shift }
     })
 }
 
 fn element() -> impl Strategy<Value = usize> {
     select(&[1, 2, 4, 8, 16][..])
+}
+
+fn long_run() -> impl Strategy<Value = usize> {
+    prop_oneof![60..600usize, 600..70_000usize]
+}
+
+fn images() -> impl Strategy<Value = Vec<usize>> {
+    (1..4usize, 1..5000usize, 2..17usize).prop_map(|shape| <[usize; 3]>::from(shape).to_vec())
 }
 
 proptest! {
@@ -53,7 +65,7 @@ proptest! {
     }
 
     #[test]
-    fn long_runs(case in cases(prop_oneof![60..600usize, 600..70_000usize], vec(1..40usize, 0..4))) {
+    fn long_runs(case in cases(long_run(), vec(1..40usize, 0..4))) {
         case.check();
     }
 
@@ -68,7 +80,134 @@ proptest! {
     }
 
     #[test]
-    fn channels(case in cases(element(), (1..4usize, 1..5000usize, 2..17usize).prop_map(|s| vec![s.0, s.1, s.2]))) {
+    fn matrices_of_odd_elements(case in cases(1..140usize, vec(1..400usize, 2))) {
         case.check();
     }
+
+    #[test]
+    fn channels(case in cases(element(), images())) {
+        case.check();
+    }
+}
+
+#[test]
+fn contiguous_arrays_are_dense() {
+    for len in [1, 9, 20_000] {
+        assert_eq!(
+            Case::permuted(1, &[7, len], &[0, 1]).check().class(),
+            "dense"
+        );
+    }
+}
+
+#[test]
+fn transposes_are_tiled() {
+    for size in [1, 2, 3, 4, 8, 16, 24] {
+        for shape in [[17, 19], [64, 512], [513, 33], [641, 401]] {
+            assert_eq!(
+                Case::permuted(size, &shape, &[1, 0]).check().class(),
+                "tile"
+            );
+        }
+    }
+    let short_axes = Case::permuted(4, &[8, 5, 5, 5, 5, 8], &[5, 4, 3, 2, 1, 0]);
+    assert_eq!(short_axes.check().class(), "tile");
+}
+
+#[test]
+fn few_channels_are_shuffled() {
+    for (size, most) in [(1, 15), (2, 7), (4, 4), (8, 4)] {
+        for channels in 2..=most {
+            for shape in [[2, 1111, channels], [2, channels, 1111]] {
+                let mut case = Case::permuted(size, &shape, &[0, 2, 1]);
+                assert_eq!(case.check().class(), "shuffle");
+                // As from BGR to planes of RGB.
+                let channel_axis = case.axes.iter_mut().rfind(|axis| axis.0 == channels);
+                channel_axis.unwrap().1[1].reversed = true;
+                assert_eq!(case.check().class(), "shuffle");
+            }
+        }
+    }
+}
+
+#[test]
+fn fills_and_reversals_of_every_run_size() {
+    for run in 1..=260 {
+        for overlap in [None, Some(0)] {
+            let mut case = Case::permuted(run, &[300], &[0]);
+            case.axes[0].1[1] = Storage {
+                reversed: true,
+                overlap,
+                ..Storage::default()
+            };
+            assert_eq!(case.check().class(), "rows");
+        }
+    }
+}
+
+#[test]
+fn rank_63() {
+    let shape = Vec::from_iter((0..63).map(|axis| 1 + usize::from(axis % 4 == 0)));
+    let order = Vec::from_iter((0..63).map(|axis| axis * 20 % 63));
+    Case::permuted(2, &shape, &order).check();
+}
+
+fn even(len: usize, dst: isize, src: isize) -> Axis {
+    let (dst, src) = (Step::even(dst), Step::even(src));
+    Axis { len, dst, src }
+}
+
+fn nest(run: usize, axes: &[Axis]) -> Nest {
+    Nest {
+        run,
+        axes: axes.to_vec(),
+        dst_offset: 0,
+        src_offset: 0,
+    }
+}
+
+#[test]
+#[cfg(target_pointer_width = "64")]
+fn offsets_past_four_gibibytes() {
+    // Only the pages that are touched take memory.
+    let mut buffer = vec![0u8; (1 << 32) + (1 << 24)];
+    let far = |len: usize| (1 << 32) / (len as isize - 1) + 1024;
+    let nests = [
+        nest(64, &[even(3, far(3), far(3))]),
+        nest(1, &[even(20, far(20), far(20))]),
+        nest(1, &[even(3, far(3), 1), even(64, 1, 3)]),
+        nest(1, &[even(3, 1, far(3)), even(64, 3, 1)]),
+        nest(4, &[even(20, far(20), 4), even(20, 4, far(20))]),
+    ];
+    for (fill, options) in (0..).step_by(7).zip(every_option()) {
+        for mut nest in nests.clone() {
+            nest.dst_offset = 512;
+            let mut pairs = Vec::new();
+            let starts = |dst: isize, src: isize| pairs.push((dst as usize, src as usize));
+            nest.walk(|_, _| 0, starts);
+            for (number, &(_, src)) in pairs.iter().enumerate() {
+                buffer[src..][..nest.run].fill((fill + number) as u8);
+            }
+            let start = buffer.as_mut_ptr();
+            // SAFETY: both sides lie in the buffer, where they interleave but share no byte.
+            unsafe { Program::new(&nest, options).run(start, start, &[List::NONE; LIST_SLOTS]) };
+            for (dst, src) in pairs {
+                assert_eq!(buffer[dst..][..nest.run], buffer[src..][..nest.run]);
+            }
+        }
+    }
+}
+
+#[test]
+fn threads_follow_the_lines_touched() {
+    let options = Options {
+        threads: 16,
+        simd: Simd::detect(),
+        streaming: false,
+    };
+    let threads = |run, axes: &[Axis]| Program::new(&nest(run, axes), options).threads();
+    assert_eq!(threads(8, &[even(1024, 8, 256)]), 1);
+    assert_eq!(threads(1 << 16, &[]), 1);
+    assert_eq!(threads(1, &[even(1 << 16, 1, 4096)]), 16);
+    assert_eq!(threads(1 << 24, &[even(2, 1 << 24, 1 << 25)]), 16);
 }

@@ -2,3 +2,5 @@
 
 mod case;
 mod copies;
+mod guarded;
+mod team;

@@ -8,8 +8,13 @@ pub(super) use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub(super) use x86::{Avx2, Avx512, fence_streams, prefetch};
 
+use super::LINE;
+
 /// Bytes in a lane: the part of a vector within which elements move cheaply.
 pub(super) const LANE: usize = 16;
+
+/// Lanes in the widest vector.
+pub(super) const MAX_LANES: usize = 4;
 
 /// A register of one or more lanes.
 ///
@@ -26,6 +31,12 @@ pub(super) trait Vector: Copy {
 
     /// Calls `body` from a function that is compiled for this instruction set.
     unsafe fn enable<R>(body: impl FnOnce() -> R) -> R;
+
+    #[inline(always)]
+    unsafe fn zero() -> Self {
+        // SAFETY: a register may hold any bytes.
+        unsafe { std::mem::zeroed() }
+    }
 
     #[inline(always)]
     unsafe fn load(src: *const u8) -> Self {
@@ -52,6 +63,9 @@ pub(super) trait Vector: Copy {
     /// halves, then those of the high halves. `SIZE` is 1, 2, 4 or 8.
     unsafe fn zip<const SIZE: usize>(self, other: Self) -> [Self; 2];
 
+    /// Of the lanes of `self` followed by those of `other`, the even ones, then the odd ones.
+    unsafe fn unzip_lanes(self, other: Self) -> [Self; 2];
+
     /// In each lane, ORs byte `picks[i]` of `from` into byte `i`, unless the pick is [`NO_PICK`].
     unsafe fn or_picked(self, from: Self, picks: &[u8; LANE]) -> Self;
 }
@@ -63,6 +77,18 @@ pub(super) const NO_PICK: u8 = 0x80;
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
 pub(super) fn prefetch(_address: *const u8) {}
+
+/// Starts fetching every line of the `bytes` bytes at `start`, of which there is at least one.
+#[inline(always)]
+pub(super) fn prefetch_bytes(start: *const u8, bytes: usize) {
+    prefetch(start);
+    let mut at = LINE;
+    while at < bytes {
+        prefetch(start.wrapping_add(at));
+        at += LINE;
+    }
+    prefetch(start.wrapping_add(bytes - 1));
+}
 
 /// Orders this thread's streamed stores before its later stores.
 #[cfg(not(target_arch = "x86_64"))]

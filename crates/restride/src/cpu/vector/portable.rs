@@ -43,6 +43,11 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    unsafe fn unzip_lanes(self, other: Self) -> [Self; 2] {
+        [self, other]
+    }
+
+    #[inline(always)]
     unsafe fn or_picked(self, from: Self, picks: &[u8; LANE]) -> Self {
         let picked = |at: usize| from.0.get(usize::from(picks[at])).unwrap_or(&0);
         Self(from_fn(|at| self.0[at] | picked(at)))

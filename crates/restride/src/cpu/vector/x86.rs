@@ -26,6 +26,7 @@ macro_rules! vector {
         zip: [$($size:pat => $low:ident $high:ident),+],
         join: |$lane:ident| $join:expr,
         split: |$whole:ident| $split:expr,
+        unzip: |$first:ident, $second:ident| [$even:expr, $odd:expr],
     ) => {
         #[derive(Clone, Copy)]
         pub(in crate::cpu) struct $name($register);
@@ -75,6 +76,14 @@ macro_rules! vector {
             }
 
             #[inline(always)]
+            #[allow(unused_unsafe, reason = "a single lane needs no instruction")]
+            unsafe fn unzip_lanes(self, other: Self) -> [Self; 2] {
+                let ($first, $second) = (self.0, other.0);
+                // SAFETY: the trait's contract.
+                unsafe { [Self($even), Self($odd)] }
+            }
+
+            #[inline(always)]
             unsafe fn or_picked(self, from: Self, picks: &[u8; LANE]) -> Self {
                 // SAFETY: the trait's contract, and `picks` is one lane long.
                 unsafe {
@@ -98,6 +107,7 @@ vector! {
     ],
     join: |lane| lane(0),
     split: |whole| [whole],
+    unzip: |a, b| [a, b],
 }
 
 vector! {
@@ -112,6 +122,7 @@ vector! {
     ],
     join: |lane| _mm256_set_m128i(lane(1), lane(0)),
     split: |whole| [_mm256_castsi256_si128(whole), _mm256_extracti128_si256::<1>(whole)],
+    unzip: |a, b| [_mm256_permute2x128_si256::<0x20>(a, b), _mm256_permute2x128_si256::<0x31>(a, b)],
 }
 
 vector! {
@@ -134,4 +145,5 @@ vector! {
         _mm512_extracti32x4_epi32::<2>(whole),
         _mm512_extracti32x4_epi32::<3>(whole),
     ],
+    unzip: |a, b| [_mm512_shuffle_i32x4::<0x88>(a, b), _mm512_shuffle_i32x4::<0xdd>(a, b)],
 }

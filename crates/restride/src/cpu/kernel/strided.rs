@@ -1,0 +1,167 @@
+//! Short runs along a long, evenly spaced axis.
+
+use std::ops::Range;
+
+use restride_layout::{Axis, Nest};
+
+use super::{FETCH_AHEAD, Kernel, MIN_STREAMED, packed_runs};
+use crate::cpu::cursor::{Binding, Cursor, Place, positions, split_inner};
+use crate::cpu::runs::Series;
+use crate::cpu::streamer::{Stage, Streamer};
+use crate::cpu::vector::prefetch_bytes;
+use crate::cpu::{LINE, Options, Simd};
+
+/// An axis with fewer positions does not pay for starting a loop.
+const MIN_LEN: usize = 12;
+/// The most runs in a pattern.
+pub(super) const MAX_PATTERN: usize = 64;
+/// Patterns further apart than this may not stay in the cache from one pass to the next.
+const MAX_PATTERN_SPACING: usize = 512;
+/// The bytes that a block spans on its wider side: few enough to stay in the first-level cache.
+const BLOCK_BYTES: usize = 1024;
+/// The fewest positions in a block.
+const MIN_BLOCK: usize = 16;
+/// Room for the largest block.
+const STAGE_BYTES: usize = MIN_BLOCK * MAX_PATTERN_SPACING;
+/// Copies that span less than this are taken to be in the cache, where fetching only costs time.
+const MIN_FETCHED_SPAN: usize = 512 << 10;
+
+/// Walks the long axis block by block. Short axes inside it form a *pattern*, and each run of the
+/// pattern takes one pass over the block. The unit of work is a position of the long axis.
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::cpu) struct Strided {
+    run: usize,
+    /// The long axis, and those outside it.
+    axes: Vec<Axis>,
+    /// The destination and source offsets of the runs at one position.
+    pattern: Vec<(isize, isize)>,
+    /// Positions in a block.
+    block: usize,
+    /// How many positions ahead of the copy are being fetched, or 0.
+    ahead: usize,
+    /// Whether blocks are packed and then streamed.
+    staged: bool,
+    simd: Simd,
+}
+
+impl Strided {
+    pub fn new(nest: &Nest, options: Options) -> Option<Strided> {
+        let long = nest.axes.iter().rposition(|axis| axis.len >= MIN_LEN)?;
+        let (axes, short) = nest.axes.split_at(long + 1);
+        let (inner, _) = split_inner(axes);
+        let listed = inner.is_listed() || short.iter().any(Axis::is_listed);
+        if nest.run > LINE || listed || positions(short) > MAX_PATTERN {
+            return None;
+        }
+        let spacing =
+            |axis: &Axis| (axis.dst.stride.unsigned_abs()).max(axis.src.stride.unsigned_abs());
+        let apart = spacing(inner);
+        if !short.is_empty() && apart > MAX_PATTERN_SPACING {
+            return None;
+        }
+        let mut pattern = vec![(0, 0)];
+        for axis in short {
+            let inside = pattern.len();
+            for at in inside..inside * axis.len {
+                let (dst, src) = pattern[at - inside];
+                pattern.push((dst + axis.dst.stride, src + axis.src.stride));
+            }
+        }
+        let spans = nest
+            .axes
+            .iter()
+            .map(|axis| spacing(axis).saturating_mul(axis.len));
+        let fetches = options.streaming || spans.max() >= Some(MIN_FETCHED_SPAN);
+        let packed = packed_runs(nest.run, &nest.axes);
+        let inner_runs = inner.len * pattern.len();
+        let staged =
+            options.streaming && packed >= inner_runs && inner_runs * nest.run >= MIN_STREAMED;
+        let blocked = staged || !short.is_empty() || (fetches && apart < LINE);
+        Some(Strided {
+            run: nest.run,
+            axes: axes.to_vec(),
+            pattern,
+            block: match (blocked, apart < LINE) {
+                (false, _) => usize::MAX,
+                (true, true) => BLOCK_BYTES / apart,
+                (true, false) => MIN_BLOCK,
+            },
+            ahead: if fetches {
+                FETCH_AHEAD / apart.min(LINE)
+            } else {
+                0
+            },
+            staged,
+            simd: options.simd,
+        })
+    }
+
+    /// Copies `count` positions of `inner` from `place` on, fetching others ahead of them.
+    ///
+    /// # Safety
+    ///
+    /// Every run at those positions is valid on both sides.
+    #[inline(always)]
+    unsafe fn copy_block(&self, inner: &Axis, place: Place, count: usize) {
+        let series = Series::along(inner, self.run);
+        let ahead = |stride: isize| stride.wrapping_mul(self.ahead as isize);
+        // Close runs are fetched line by line here, distant ones run by run as they are copied.
+        let fetch = |start: *const u8, stride: isize| {
+            if self.ahead == 0 || stride.unsigned_abs() >= LINE {
+                return ahead(stride);
+            }
+            if count <= BLOCK_BYTES && stride != 0 {
+                let lowest = ahead(stride) + (stride * count as isize).min(0);
+                prefetch_bytes(start.wrapping_offset(lowest), stride.unsigned_abs() * count);
+            }
+            0
+        };
+        let src_ahead = fetch(place.src, series.src_stride);
+        let dst_ahead = if self.staged {
+            0
+        } else {
+            fetch(place.dst, series.dst_stride)
+        };
+        for &(dst, src) in &self.pattern {
+            let place = place.offset(dst, src);
+            // SAFETY: the function's contract.
+            unsafe {
+                if (dst_ahead, src_ahead) == (0, 0) {
+                    series.copy(place, count);
+                } else {
+                    series.copy_fetching(place, count, dst_ahead, src_ahead);
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for Strided {
+    fn units(&self) -> usize {
+        positions(&self.axes)
+    }
+
+    unsafe fn copy(&self, binding: Binding, units: Range<usize>) {
+        let (inner, _) = split_inner(&self.axes);
+        let mut streamer = Streamer::new();
+        let mut stage = Stage::<STAGE_BYTES>::new();
+        let mut left = units.len();
+        // SAFETY: the trait's contract. A staged block is dense in the destination, and spans at
+        // most `BLOCK_BYTES` there, or `MIN_BLOCK` runs or patterns.
+        unsafe {
+            let mut cursor = Cursor::new(binding, &self.axes, units.start);
+            while left > 0 {
+                let stretch = cursor.stretch(left.min(self.block));
+                let Place { dst, src } = stretch.base.along(inner, stretch.first);
+                let target = if self.staged { stage.start() } else { dst };
+                self.copy_block(inner, Place { dst: target, src }, stretch.count);
+                if self.staged {
+                    let bytes = stretch.count * self.pattern.len() * self.run;
+                    streamer.push_staged(self.simd, dst, target, bytes);
+                }
+                left -= stretch.count;
+            }
+            streamer.flush();
+        }
+    }
+}
