@@ -1,6 +1,7 @@
 //! Turns positions in a loop nest into byte offsets.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use restride_layout::{Axis, LIST_SLOTS, Step};
 
@@ -24,7 +25,7 @@ impl List {
     ///
     /// The list has an entry at `position`.
     #[inline(always)]
-    unsafe fn get(self, position: usize) -> isize {
+    pub(super) unsafe fn get(self, position: usize) -> isize {
         // SAFETY: the function's contract.
         unsafe {
             if self.wide {
@@ -146,6 +147,29 @@ pub(super) struct Stretch {
     pub count: usize,
 }
 
+/// The positions `range` of `axes`, in stretches of up to `most`.
+///
+/// # Safety
+///
+/// The lists of `axes` are bound, and `range` is not empty and within their positions.
+#[inline(always)]
+pub(super) unsafe fn stretches<'a>(
+    binding: Binding<'a>,
+    axes: &'a [Axis],
+    range: Range<usize>,
+    most: usize,
+) -> impl Iterator<Item = Stretch> {
+    let mut left = range.len();
+    // SAFETY: the function's contract.
+    let mut cursor = unsafe { Cursor::new(binding, axes, range.start) };
+    std::iter::from_fn(move || {
+        // SAFETY: a position is left.
+        let stretch = (left > 0).then(|| unsafe { cursor.stretch(left.min(most)) })?;
+        left -= stretch.count;
+        Some(stretch)
+    })
+}
+
 /// Walks some axes in loop order, from any position.
 ///
 /// It counts along the two innermost axes, and divides only when both wrap, so its size does not
@@ -191,7 +215,7 @@ impl<'a> Cursor<'a> {
     ///
     /// A position is left.
     #[inline(always)]
-    pub unsafe fn stretch(&mut self, most: usize) -> Stretch {
+    unsafe fn stretch(&mut self, most: usize) -> Stretch {
         let binding = self.binding;
         if self.inner_at == self.inner.len {
             self.inner_at = 0;

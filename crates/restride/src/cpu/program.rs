@@ -139,3 +139,32 @@ fn traffic(nest: &Nest, side: Side) -> usize {
     let per_run = spacing.clamp(nest.run, nest.run + LINE);
     nest.runs().saturating_mul(per_run)
 }
+
+#[cfg(test)]
+mod tests {
+    use restride_layout::{Axis, Step};
+
+    use super::*;
+
+    #[test]
+    fn a_scatter_goes_outside_only_the_axes_that_it_cannot_fit_within() {
+        let axis = |len, stride, list| Axis {
+            len,
+            dst: Step { stride, list },
+            src: Step::even(0),
+        };
+        let (rows, fields, scatter) = (
+            axis(5, 1 << 20, None),
+            axis(3, 16, None),
+            axis(1000, 1, Some(0)),
+        );
+        let mut nest = Nest {
+            run: 8,
+            axes: vec![rows, fields, scatter],
+            dst_offset: 0,
+            src_offset: 0,
+        };
+        lift_scatters(&mut nest);
+        assert_eq!(nest.axes, [rows, scatter, fields]);
+    }
+}

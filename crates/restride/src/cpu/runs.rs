@@ -103,9 +103,10 @@ impl Series {
                     try_constants!($run, -1);
                 )+};
                 ($run:literal, $direction:literal) => {
-                    if self == constant($run, $direction) {
+                    let series = constant($run, $direction);
+                    if self == series {
                         // SAFETY: the function's contract.
-                        return unsafe { constant($run, $direction).copy_each(place, count, |_| ()) };
+                        return unsafe { series.copy_each(place, count, |_| ()) };
                     }
                 };
             }

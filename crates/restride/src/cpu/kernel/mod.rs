@@ -1,5 +1,6 @@
 //! The loops that move bytes, and the choice among them.
 
+mod listed;
 mod parts;
 mod scattered;
 mod shuffle;
@@ -12,6 +13,7 @@ use restride_layout::{Axis, Nest};
 
 use super::Options;
 use super::cursor::Binding;
+use listed::Listed;
 use parts::Parts;
 use scattered::Scattered;
 use shuffle::Shuffle;
@@ -23,6 +25,9 @@ const FETCH_AHEAD: usize = 2048;
 
 /// Shorter stretches of the destination have too few whole lines to be worth streaming.
 const MIN_STREAMED: usize = 256;
+
+/// An axis with fewer positions does not pay for starting a loop.
+const MIN_LEN: usize = 12;
 
 /// A way to copy one nest, as numbered units of work that write disjoint bytes.
 pub(super) trait Kernel {
@@ -48,6 +53,7 @@ pub(super) enum Choice {
     Shuffle(Shuffle),
     Tile(Tile),
     Strided(Strided),
+    Listed(Listed),
     Scattered(Scattered),
 }
 
@@ -58,6 +64,7 @@ impl Choice {
             .or_else(|| Shuffle::new(nest, options).map(Choice::Shuffle))
             .or_else(|| Tile::new(nest, options).map(Choice::Tile))
             .or_else(|| Strided::new(nest, options).map(Choice::Strided))
+            .or_else(|| Listed::new(nest, options).map(Choice::Listed))
             .unwrap_or_else(|| Choice::Scattered(Scattered::new(nest, options)))
     }
 
@@ -67,6 +74,7 @@ impl Choice {
             Choice::Shuffle(kernel) => kernel,
             Choice::Tile(kernel) => kernel,
             Choice::Strided(kernel) => kernel,
+            Choice::Listed(kernel) => kernel,
             Choice::Scattered(kernel) => kernel,
         }
     }

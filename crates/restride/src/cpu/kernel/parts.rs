@@ -48,6 +48,9 @@ impl Kernel for Parts {
     }
 
     unsafe fn copy(&self, binding: Binding, units: Range<usize>) {
+        let Options {
+            simd, streaming, ..
+        } = self.options;
         let parts = self.run.div_ceil(PART);
         let mut streamer = Streamer::new();
         // SAFETY: the trait's contract; `start..start + bytes` lies within run `number`.
@@ -57,9 +60,9 @@ impl Kernel for Parts {
                 let bytes = self.run.min((units.end - number * parts) * PART) - start;
                 let place = binding.locate(binding.origin, &self.axes, number);
                 let (dst, src) = (place.dst.add(start), place.src.add(start));
-                if self.options.streaming && bytes < MEMCPY_STREAMS {
+                if streaming && bytes < MEMCPY_STREAMS {
                     let fetch = |at| prefetch(src.wrapping_add(at + FETCH_AHEAD));
-                    with_vector!(self.options.simd, V => streamer.push::<V>(dst, src, bytes, fetch));
+                    with_vector!(simd, V => streamer.push::<V>(dst, src, bytes, fetch));
                 } else {
                     copy_nonoverlapping(src, dst, bytes);
                 }

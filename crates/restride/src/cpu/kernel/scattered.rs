@@ -20,8 +20,8 @@ const STAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stores {
-    /// Ordinary stores, which need the destination's lines as well as the source's.
-    Cached,
+    /// Ordinary stores. Their lines are fetched ahead too, unless the destination is dense.
+    Cached { dense: bool },
     /// Each run is streamed.
     Streamed,
     /// Runs are packed and then streamed; this many in a row are contiguous in the destination.
@@ -43,7 +43,9 @@ impl Scattered {
     pub fn new(nest: &Nest, options: Options) -> Scattered {
         let packed = packed_runs(nest.run, &nest.axes);
         let stores = if !options.streaming || packed * nest.run < MIN_STREAMED {
-            Stores::Cached
+            Stores::Cached {
+                dense: packed == nest.runs(),
+            }
         } else if nest.run >= MIN_STREAMED {
             Stores::Streamed
         } else {
@@ -75,10 +77,12 @@ impl Scattered {
         let run = self.run;
         let batch = places.iter().zip(upcoming);
         match self.stores {
-            Stores::Cached => {
+            Stores::Cached { dense } => {
                 let fetching = batch.map(|(&place, next)| {
                     prefetch_run(next.src, run);
-                    prefetch_run(next.dst, run);
+                    if !dense {
+                        prefetch_run(next.dst, run);
+                    }
                     place
                 });
                 // SAFETY: the function's contract.

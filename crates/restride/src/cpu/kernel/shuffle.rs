@@ -6,7 +6,7 @@ use std::ops::Range;
 use restride_layout::{Axis, Nest, Side};
 
 use super::{Crossing, FETCH_AHEAD, Kernel, MIN_STREAMED};
-use crate::cpu::cursor::{Binding, Cursor, Place, positions, split_inner};
+use crate::cpu::cursor::{Binding, Place, positions, split_inner, stretches};
 use crate::cpu::runs::Series;
 use crate::cpu::simd::with_vector;
 use crate::cpu::streamer::{Stage, Streamer};
@@ -204,13 +204,10 @@ impl Kernel for Shuffle {
         let mut stage = Stage::<{ MAX_CHANNELS * PLANE_BYTES }>::new();
         let stage = stage.start();
         let block = PLANE_BYTES / self.size;
-        let mut left = units.len();
         // SAFETY: the trait's contract. A block fits the stage, and if staged its segments are
         // dense in the destination, whose innermost axis runs forwards.
         unsafe {
-            let mut cursor = Cursor::new(binding, &self.axes, units.start);
-            while left > 0 {
-                let stretch = cursor.stretch(left.min(block));
+            for stretch in stretches(binding, &self.axes, units, block) {
                 let (place, count) = (stretch.base.along(pixels, stretch.first), stretch.count);
                 if self.staged {
                     self.fetch(place, pixels, count);
@@ -230,7 +227,6 @@ impl Kernel for Shuffle {
                 } else {
                     self.copy_block(place, &self.channels, count);
                 }
-                left -= count;
             }
             streamers.iter_mut().for_each(|streamer| streamer.flush());
         }

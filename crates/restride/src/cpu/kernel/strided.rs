@@ -4,15 +4,13 @@ use std::ops::Range;
 
 use restride_layout::{Axis, Nest};
 
-use super::{FETCH_AHEAD, Kernel, MIN_STREAMED, packed_runs};
-use crate::cpu::cursor::{Binding, Cursor, Place, positions, split_inner};
+use super::{FETCH_AHEAD, Kernel, MIN_LEN, MIN_STREAMED, packed_runs};
+use crate::cpu::cursor::{Binding, Place, positions, split_inner, stretches};
 use crate::cpu::runs::Series;
 use crate::cpu::streamer::{Stage, Streamer};
 use crate::cpu::vector::prefetch_bytes;
 use crate::cpu::{LINE, Options, Simd};
 
-/// An axis with fewer positions does not pay for starting a loop.
-const MIN_LEN: usize = 12;
 /// The most runs in a pattern.
 pub(super) const MAX_PATTERN: usize = 64;
 /// Patterns further apart than this may not stay in the cache from one pass to the next.
@@ -145,13 +143,10 @@ impl Kernel for Strided {
         let (inner, _) = split_inner(&self.axes);
         let mut streamer = Streamer::new();
         let mut stage = Stage::<STAGE_BYTES>::new();
-        let mut left = units.len();
         // SAFETY: the trait's contract. A staged block is dense in the destination, and spans at
         // most `BLOCK_BYTES` there, or `MIN_BLOCK` runs or patterns.
         unsafe {
-            let mut cursor = Cursor::new(binding, &self.axes, units.start);
-            while left > 0 {
-                let stretch = cursor.stretch(left.min(self.block));
+            for stretch in stretches(binding, &self.axes, units, self.block) {
                 let Place { dst, src } = stretch.base.along(inner, stretch.first);
                 let target = if self.staged { stage.start() } else { dst };
                 self.copy_block(inner, Place { dst: target, src }, stretch.count);
@@ -159,7 +154,6 @@ impl Kernel for Strided {
                     let bytes = stretch.count * self.pattern.len() * self.run;
                     streamer.push_staged(self.simd, dst, target, bytes);
                 }
-                left -= stretch.count;
             }
             streamer.flush();
         }

@@ -146,6 +146,25 @@ fn fills_and_reversals_of_every_run_size() {
 }
 
 #[test]
+fn long_gathers_and_scatters() {
+    for run in [1, 4, 24, 100, 300] {
+        for listed in [[true, false], [false, true], [true, true]] {
+            for shift in [0, 35] {
+                let mut case = Case {
+                    shift,
+                    ..Case::permuted(run, &[2, 2000], &[0, 1])
+                };
+                case.axes[1].1 = listed.map(|listed| Storage {
+                    listed,
+                    ..Storage::dense(1)
+                });
+                assert_eq!(case.check().class(), "rows");
+            }
+        }
+    }
+}
+
+#[test]
 fn rank_63() {
     let shape = Vec::from_iter((0..63).map(|axis| 1 + usize::from(axis % 4 == 0)));
     let order = Vec::from_iter((0..63).map(|axis| axis * 20 % 63));

@@ -10,7 +10,8 @@ pub(in crate::cpu) struct Portable([u8; LANE]);
 impl Vector for Portable {
     type Lane = Portable;
 
-    #[inline(always)]
+    // Inlined, its stages would take up stack even when another instruction set is chosen.
+    #[inline(never)]
     unsafe fn enable<R>(body: impl FnOnce() -> R) -> R {
         body()
     }

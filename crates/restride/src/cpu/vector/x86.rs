@@ -122,7 +122,10 @@ vector! {
     ],
     join: |lane| _mm256_set_m128i(lane(1), lane(0)),
     split: |whole| [_mm256_castsi256_si128(whole), _mm256_extracti128_si256::<1>(whole)],
-    unzip: |a, b| [_mm256_permute2x128_si256::<0x20>(a, b), _mm256_permute2x128_si256::<0x31>(a, b)],
+    unzip: |a, b| [
+        _mm256_permute2x128_si256::<0x20>(a, b),
+        _mm256_permute2x128_si256::<0x31>(a, b)
+    ],
 }
 
 vector! {

@@ -155,7 +155,8 @@ unsafe fn square<V: Vector, const SIZE: usize, const N: usize>(
             unrolled!(_round < N.ilog2() => {
                 let from = vectors;
                 unrolled!(pair < N / 2 => {
-                    [vectors[2 * pair], vectors[2 * pair + 1]] = from[pair].zip::<SIZE>(from[pair + N / 2]);
+                    let zipped = from[pair].zip::<SIZE>(from[pair + N / 2]);
+                    [vectors[2 * pair], vectors[2 * pair + 1]] = zipped;
                 });
             });
             bands[band].write(vectors);
