@@ -1,0 +1,97 @@
+//! `restride bench`.
+//!
+//! `arena`, `timing` and `route` serve any kind of measurement. A section, such as `layouts`,
+//! uses them to make rows, and has its own table and its own key in the JSON report.
+
+mod arena;
+mod layouts;
+mod oracle;
+mod report;
+mod route;
+mod timing;
+mod workloads;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::devices::Machine;
+use report::Report;
+use route::Route;
+use workloads::Case;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print one JSON document instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Run only these cases
+    #[arg(long = "case", value_name = "NAME,..", value_delimiter = ',')]
+    cases: Vec<String>,
+    /// Run only these routes: source then destination, d = device, p = pinned, h = pageable
+    #[arg(long = "route", value_name = "ROUTE,..", value_delimiter = ',')]
+    routes: Vec<Route>,
+    /// Copy from a dense source into each view, instead of out of it
+    #[arg(long)]
+    reverse: bool,
+    /// Read the cases from this JSON file instead of using the built-in ones
+    #[arg(long, value_name = "FILE")]
+    workloads: Option<PathBuf>,
+}
+
+/// Which side of the copy a case's view is on.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Direction {
+    ViewToDense,
+    DenseToView,
+}
+
+pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    let cases = workloads::load(options.workloads.as_deref())?;
+    let machine = Machine::detect();
+    let cases = select(cases, options, &machine)?;
+    let direction = if options.reverse {
+        Direction::DenseToView
+    } else {
+        Direction::ViewToDense
+    };
+    let mut report = Report::start(out, options.json, &machine, direction)?;
+    layouts::run(&cases, direction, &mut report)?;
+    report.finish()
+}
+
+/// Keeps the cases and routes that were asked for and that the machine has.
+fn select(mut cases: Vec<Case>, options: &Options, machine: &Machine) -> Result<Vec<Case>> {
+    let names: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
+    if let Some(unknown) = options
+        .cases
+        .iter()
+        .find(|name| !names.contains(&name.as_str()))
+    {
+        bail!(
+            "there is no case {unknown}; the cases are {}",
+            names.join(", ")
+        );
+    }
+    let gpu_route = options.routes.iter().find(|route| route.needs_gpu());
+    if let (Some(route), Some(reason)) = (gpu_route, &machine.no_gpu) {
+        bail!("route {route} needs a GPU: {reason}");
+    }
+    cases.retain_mut(|case| {
+        case.routes.retain(|route| {
+            admits(&options.routes, route) && (machine.no_gpu.is_none() || !route.needs_gpu())
+        });
+        admits(&options.cases, &case.name) && !case.routes.is_empty()
+    });
+    ensure!(
+        !cases.is_empty(),
+        "no chosen case lists a chosen route that this machine has"
+    );
+    Ok(cases)
+}
+
+fn admits<T: PartialEq>(filter: &[T], item: &T) -> bool {
+    filter.is_empty() || filter.contains(item)
+}

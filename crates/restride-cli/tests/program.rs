@@ -1,0 +1,171 @@
+//! The program as a user runs it. The tests in `python/` hold `copy` against NumPy.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+const SAMPLE: &str = "samples/image.npy";
+const WORKLOADS: &str = "--workloads=tests/small_workloads.json";
+
+/// Hides any GPU, so that the results are the same on every machine.
+fn restride(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_restride"));
+    command.args(arguments).env("CUDA_VISIBLE_DEVICES", "");
+    command
+}
+
+fn run(arguments: &[&str]) -> (Option<i32>, String, String) {
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = restride(arguments).output().unwrap();
+    (
+        status.code(),
+        String::from_utf8(stdout).unwrap(),
+        String::from_utf8(stderr).unwrap(),
+    )
+}
+
+#[track_caller]
+fn succeeds(arguments: &[&str]) -> String {
+    let (code, stdout, stderr) = run(arguments);
+    assert_eq!((code, stderr.as_str()), (Some(0), ""));
+    stdout
+}
+
+#[track_caller]
+fn fails(arguments: &[&str], message: &str) {
+    let (code, _, stderr) = run(arguments);
+    assert!(matches!(code, Some(1 | 2)), "{code:?}: {stderr}");
+    assert!(stderr.contains(message), "{stderr}");
+}
+
+#[test]
+fn copy_splits_the_sample_image_into_planes() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = folder.path().join("planes.npy");
+    succeeds(&[
+        "copy",
+        SAMPLE,
+        output.to_str().unwrap(),
+        "--permute",
+        "2,0,1",
+    ]);
+    let (image, planes) = (fs::read(SAMPLE).unwrap(), fs::read(output).unwrap());
+    let (header, data) = planes.split_at(128);
+    let header = String::from_utf8_lossy(header);
+    assert!(header.contains("'descr': '|u1', 'fortran_order': False, 'shape': (3, 32, 48)"));
+    let plane = |channel: usize| image[128 + channel..].iter().copied().step_by(3);
+    assert_eq!(data, (0..3).flat_map(plane).collect::<Vec<_>>());
+}
+
+#[test]
+fn devices_succeeds_with_no_gpu() {
+    let report = succeeds(&["devices"]);
+    for line in ["host:  ", "gpu:   none (", "nvrtc: "] {
+        assert!(report.contains(line), "{report}");
+    }
+}
+
+#[test]
+fn explain_gives_a_file_and_its_shape_the_same_plan() {
+    let view = ["--slice=1:-1", "--permute=2,0,1", "--to=device"];
+    let from_file = succeeds(&[&["explain", SAMPLE][..], &view].concat());
+    let from_shape = succeeds(&[&["explain", "--shape=32,48,3", "--dtype=u8"][..], &view].concat());
+    assert_eq!(from_file, from_shape);
+    assert!(from_file.starts_with(
+        "shape [3, 30, 48] of 1-byte elements, byte strides [1, 144, 3], byte offset 144\n"
+    ));
+}
+
+#[test]
+fn explain_plans_every_pair_of_memories_with_no_gpu() {
+    let memories = ["pageable", "pinned", "device", "managed"];
+    for from in memories {
+        for to in memories {
+            let array = ["explain", "--shape=100000,100000", "--permute=1,0"];
+            let plan = succeeds(&[&array[..], &["--from", from, "--to", to]].concat());
+            assert!(plan.contains("route"), "{plan}");
+        }
+    }
+}
+
+#[test]
+fn explain_needs_one_valid_source() {
+    fails(&["explain"], "required");
+    fails(&["explain", SAMPLE, "--shape=3"], "cannot be used with");
+    fails(&["explain", "--shape=4294967296,4294967296"], "--shape");
+}
+
+#[test]
+fn bench_checks_the_host_cases_in_both_directions() {
+    for direction in [&[][..], &["--reverse"]] {
+        let json = succeeds(&[&["bench", "--json", WORKLOADS], direction].concat());
+        let report: Value = serde_json::from_str(&json).unwrap();
+        let rows = report["layouts"].as_array().unwrap();
+        let column = |key: &str| rows.iter().map(|row| row[key].clone()).collect::<Vec<_>>();
+        assert_eq!(column("case"), ["dense", "flipped", "planes", "rows"]);
+        assert_eq!(column("route"), ["hh"; 4]);
+        assert_eq!(column("bytes"), [16_000, 4_200, 307_197, 2_400]);
+        let has_fresh_time: Vec<_> = column("fresh_list_us").iter().map(Value::is_f64).collect();
+        assert_eq!(has_fresh_time, [false, false, false, true]);
+    }
+}
+
+#[test]
+fn bench_prints_a_table_of_the_chosen_built_in_case() {
+    let table = succeeds(&["bench", "--case=tiny_face", "--route=hh"]);
+    let rows: Vec<_> = table
+        .lines()
+        .skip_while(|line| !line.starts_with("route"))
+        .collect();
+    assert_eq!(rows.len(), 2, "{table}");
+    let cells: Vec<_> = rows[1].split_whitespace().take(3).collect();
+    assert_eq!(cells, ["hh", "tiny_face", "0.008"]);
+}
+
+#[test]
+fn bench_refuses_what_it_cannot_run() {
+    fails(&["bench", "--case=nonesuch"], "the cases are contiguous, ");
+    fails(&["bench", "--route=xy"], "not a route");
+    fails(&["bench", "--route=dd"], "needs a GPU");
+    fails(
+        &["bench", WORKLOADS, "--case=device_only"],
+        "no chosen case",
+    );
+}
+
+#[test]
+fn bench_refuses_bad_workloads() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (field, message) in [
+        (r#""permute": [1, 0]"#, "unknown field"),
+        (r#""perm": [0, 0]"#, "twice"),
+        (r#""take": 5"#, "5 of only 4 rows"),
+        (r#""slices": [[3, -1, -1]]"#, "selects nothing"),
+    ] {
+        let case = r#""name": "bad", "dtype": "u8", "shape": [4, 4], "routes": ["hh"]"#;
+        fs::write(&file, format!(r#"{{"cases": [{{{case}, {field}}}]}}"#)).unwrap();
+        fails(
+            &["bench", "--workloads", file.path().to_str().unwrap()],
+            message,
+        );
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_not_an_error() {
+    let bench = ["bench", "--case=tiny_face", "--json"];
+    for arguments in [&["devices"][..], &["explain", SAMPLE], &bench[..2], &bench] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = restride(arguments).stdout(writer).output().unwrap();
+        assert_eq!(
+            (output.status.code(), output.stderr),
+            (Some(0), vec![]),
+            "{arguments:?}"
+        );
+    }
+}
