@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# Runs the GPU bundle. A step that fails or hangs does not stop the rest.
+set -uo pipefail
+shopt -s nullglob
+
+usage="usage: run                  everything below
+       run tests [FILTER]   the GPU tests, then the program's tests against NumPy
+       run sanitize         the property tests under compute-sanitizer
+       run examples
+       run bench [ARGS]     restride bench ARGS
+RESTRIDE_STEP_TIMEOUT limits each step, in seconds (default 300)."
+
+bundle=$(cd "$(dirname "$0")" && pwd)
+summary=()
+failures=0
+
+record() { # outcome, name
+    summary+=("$(printf '%-16s %s' "$1" "$2")")
+    [[ $1 == ok* ]] || failures=$((failures + 1))
+}
+
+# The script's own words go to stderr, so that `run bench --json` can be redirected.
+step() { # name, command...
+    local name=$1 start=$SECONDS
+    shift
+    echo "== $name" >&2
+    # In the background so that Ctrl-C is seen here: timeout leaves the terminal's process group.
+    timeout --kill-after=10 "${RESTRIDE_STEP_TIMEOUT:-300}" "$@" &
+    running=$!
+    wait "$running"
+    local status=$?
+    running=
+    case $status in
+        0) record "ok, $((SECONDS - start)) s" "$name" ;;
+        124) record "TIMED OUT" "$name" ;;
+        *) record "FAILED ($status)" "$name" ;;
+    esac
+}
+running=
+trap '[[ -z $running ]] || kill "$running"; exit 130' INT TERM
+
+# The ignored tests in an executable whose names contain both patterns.
+matching_tests() { # executable, pattern, pattern
+    "$1" --ignored --list --format terse "$2" | sed -n 's/: test$//p' | { grep -F -- "$3" || true; }
+}
+
+# Runs each executable that has matching tests, behind an optional wrapper command.
+gpu_tests() { # label, pattern, pattern, wrapper...
+    local executable listed names
+    for executable in "$bundle"/tests/*; do
+        if ! listed=$(matching_tests "$executable" "$2" "$3"); then
+            record "CANNOT START" "$1 ${executable##*/}"
+        elif [[ -n $listed ]]; then
+            mapfile -t names <<<"$listed"
+            step "$1 ${executable##*/}" "${@:4}" "$executable" --ignored --exact "${names[@]}"
+        fi
+    done
+}
+
+run_tests() { # filter
+    local filter=${1:-} steps=${#summary[@]}
+    gpu_tests tests on_gpu "$filter"
+    # With a filter, pytest runs only if the filter names it.
+    if [[ pytest == *"$filter"* ]]; then
+        step pytest env RESTRIDE_BIN="$bundle/restride" RESTRIDE_TEST_GPU=1 \
+            python3 -B -m pytest "$bundle/python"
+    fi
+    ((${#summary[@]} > steps)) || record "NO TESTS" "tests $filter"
+}
+
+run_sanitize() {
+    local tool steps=${#summary[@]}
+    for tool in memcheck racecheck; do
+        # The library asks the driver about ordinary pointers, which it answers with errors.
+        gpu_tests "$tool" on_gpu::properties "" \
+            env RESTRIDE_TEST_CASES="${RESTRIDE_TEST_CASES:-40}" \
+            compute-sanitizer --tool "$tool" --error-exitcode 99 --report-api-errors no
+    done
+    ((${#summary[@]} > steps)) || record "NO TESTS" sanitize
+}
+
+run_examples() {
+    local example
+    for example in "$bundle"/examples/*; do
+        step "example ${example##*/}" "$example"
+    done
+}
+
+run_bench() {
+    step bench "$bundle/restride" bench "$@"
+}
+
+case ${1:-all} in
+    all)
+        step devices "$bundle/restride" devices
+        run_tests
+        run_examples
+        run_bench
+        run_sanitize
+        ;;
+    tests | sanitize | examples | bench) "run_$1" "${@:2}" ;;
+    *)
+        echo "$usage" >&2
+        exit 2
+        ;;
+esac
+
+printf '%s\n' "" "== summary" "${summary[@]}" >&2
+((failures == 0))

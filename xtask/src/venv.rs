@@ -1,0 +1,35 @@
+//! The Python environment that holds the tests' oracles, NVRTC and the linter.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+const FOLDER: &str = "target/venv";
+const REQUIREMENTS: &str = "xtask/requirements.txt";
+
+pub struct Venv {
+    pub python: PathBuf,
+    /// The folder in which NVIDIA's wheels put `lib` and `include`.
+    pub cuda: PathBuf,
+}
+
+/// Makes the environment if it is missing. pip goes online only for what is not yet installed.
+pub fn prepare(shell: &Shell) -> Result<Venv> {
+    let folder = shell.current_dir().join(FOLDER);
+    let python = folder.join("bin/python");
+    // pip comes last, so a folder without it is left from an attempt that failed.
+    if !python.exists() || !folder.join("bin/pip").exists() {
+        cmd!(shell, "python3 -m venv --clear {folder}")
+            .run()
+            .context("the tests need Python 3.10 or later, with its venv module")?;
+    }
+    cmd!(
+        shell,
+        "{python} -m pip install --quiet --disable-pip-version-check -r {REQUIREMENTS}"
+    )
+    .run()?;
+    let print_folder = "import nvidia.cu13; print(nvidia.cu13.__path__[0])";
+    let cuda = cmd!(shell, "{python} -c {print_folder}").read()?.into();
+    Ok(Venv { python, cuda })
+}
