@@ -16,6 +16,7 @@ pub(crate) struct List {
 
 impl List {
     /// For a slot that the nest does not use.
+    #[cfg(test)]
     pub(crate) const NONE: List = List {
         entries: std::ptr::null(),
         wide: false,

@@ -10,14 +10,6 @@ use crate::Result;
 use crate::plan::Step;
 use crate::run::{Binding, BoundList};
 
-/// Mirrors the struct in `kernels/arguments.cuh`.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(crate) struct BadIndex {
-    pub index: i64,
-    pub seen: u64,
-}
-
 /// Mirrors `Binding` in `kernels/arguments.cuh`.
 #[repr(C)]
 struct Arguments {

@@ -13,7 +13,6 @@ use restride_cuda::driver;
 
 pub(crate) use self::arena::{Arena, Lease};
 pub(crate) use self::context::{Context, SpareStream};
-pub(crate) use self::enqueue::BadIndex;
 use self::modules::Modules;
 use crate::plan::{Engine, LARGEST_CHUNK, Route};
 use crate::{DeviceInfo, Memory, Result};

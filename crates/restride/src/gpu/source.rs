@@ -64,9 +64,13 @@ pub(crate) fn source(class: Class) -> String {
         SPECIALISED_AXES
     };
     let mut source = String::new();
-    for (name, value) in [("WIDE", class.wide.into()), ("MAX_AXES", axes)]
-        .into_iter()
-        .chain(macros)
+    for (name, value) in [
+        ("WIDE", class.wide.into()),
+        ("LISTED", class.listed.into()),
+        ("MAX_AXES", axes),
+    ]
+    .into_iter()
+    .chain(macros)
     {
         let _ = writeln!(source, "#define {name} {value}");
     }

@@ -6,7 +6,7 @@ use std::ptr;
 use restride_layout::{LIST_SLOTS, Side};
 
 use super::binding::{Binding, BoundList};
-use crate::gpu::{BadIndex, Gpu, Lease};
+use crate::gpu::{Gpu, Lease};
 use crate::index::{DeviceList, Entries};
 use crate::plan::{Drive, Request, Route};
 use crate::{Error, IndexList, Plan, Result, Transfer};
@@ -21,7 +21,7 @@ pub(crate) struct Job {
     pub lists: [Option<Entries>; LIST_SLOTS],
     /// A bad index in a list that was downloaded.
     skipped: Option<Error>,
-    /// Where kernels report bad indices, for each side.
+    /// Where kernels report a bad index for each side. No bad index is 0.
     report: Option<Lease>,
 }
 
@@ -143,7 +143,7 @@ impl Job {
                     (
                         list.extent.address,
                         list.wide,
-                        report.address + slot * size_of::<BadIndex>(),
+                        report.address + slot * size_of::<i64>(),
                     )
                 }
                 _ => continue,
@@ -166,23 +166,23 @@ impl Job {
             Side::BOTH
                 .into_iter()
                 .zip(found)
-                .find(|(_, bad)| bad.seen != 0)
+                .find(|(_, index)| *index != 0)
         });
-        let reported = reported.map(|(side, bad)| Error::BadIndex {
+        let reported = reported.map(|(side, index)| Error::BadIndex {
             side,
-            index: bad.index,
+            index,
             axis_len: self.plan.request().bounds[side as usize],
         });
         self.skipped.clone().or(reported).map_or(Ok(()), Err)
     }
 }
 
-fn report_pointer(report: &Lease) -> *mut [BadIndex; 2] {
+fn report_pointer(report: &Lease) -> *mut [i64; 2] {
     ptr::with_exposed_provenance_mut(report.address)
 }
 
 fn blank_report(gpu: u32) -> Result<Lease> {
-    let report = Gpu::open(gpu)?.reports.lease(size_of::<[BadIndex; 2]>())?;
+    let report = Gpu::open(gpu)?.reports.lease(size_of::<[i64; 2]>())?;
     // SAFETY: the lease is pinned memory of this size, which nothing else uses.
     unsafe { report_pointer(&report).write_volatile(Default::default()) };
     Ok(report)

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::interpreter::{World, entry};
-use crate::gpu::BadIndex;
 use crate::plan::kernel::Launch;
 use crate::plan::kernel::arguments::{Divisor, SPECIALISED_AXES};
 use crate::plan::kernel::class::{EDGE_WORDS, Kind, tile_words};
@@ -78,13 +77,13 @@ impl Model<'_> {
                 let list = usize::try_from(slot)
                     .ok()
                     .map(|slot| &self.binding.lists[slot]);
+                assert!(list.is_none() || self.launch.class.listed);
                 let index = list.map_or(position, |list| entry(list, position as usize));
                 if let Some(list) = list.filter(|list| index as usize >= list.bound) {
                     assert_ne!(list.report, 0);
                     // SAFETY: the test binds a live record.
                     unsafe {
-                        std::ptr::with_exposed_provenance_mut::<BadIndex>(list.report)
-                            .write(BadIndex { index, seen: 1 })
+                        std::ptr::with_exposed_provenance_mut::<i64>(list.report).write(index)
                     };
                     return None;
                 }

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use super::case::{Case, Family};
 use super::for_random_cases;
 use super::interpreter::{World, entry};
-use crate::gpu::BadIndex;
 use crate::index::{DeviceList, Entries};
 use crate::memory::Extent;
 use crate::plan::{Drive, Engine, Route};
@@ -64,7 +63,7 @@ fn interpret(case: &Case, dst_memory: Memory, drive: Drive, seen: &mut BTreeSet<
         job.download_lists(download).unwrap();
     }
 
-    let mut reports = [BadIndex::default(); 2];
+    let mut reports = [0_i64; 2];
     let bounds = job.plan.request().bounds;
     let mut binding = Binding {
         addresses: job.addresses,
@@ -90,10 +89,10 @@ fn interpret(case: &Case, dst_memory: Memory, drive: Drive, seen: &mut BTreeSet<
     let reported = Side::BOTH
         .into_iter()
         .zip(reports)
-        .find(|(_, bad)| bad.seen != 0);
-    let reported = reported.map(|(side, bad)| Error::BadIndex {
+        .find(|(_, index)| *index != 0);
+    let reported = reported.map(|(side, index)| Error::BadIndex {
         side,
-        index: bad.index,
+        index,
         axis_len: bounds[side as usize],
     });
     case.check(

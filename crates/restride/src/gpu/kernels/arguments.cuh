@@ -2,6 +2,7 @@
 // The structs mirror those in plan/arguments.rs.
 //
 // WIDE      whether counts and offsets need 64 bits
+// LISTED    whether any axis goes through an index list
 // MAX_AXES  how many entries of Shape::axes the kernel takes
 
 typedef unsigned char u8;
@@ -54,15 +55,10 @@ struct Shape {
     Axis axes[MAX_AXES];  // innermost first
 };
 
-struct BadIndex {
-    i64 index;
-    u64 seen;
-};
-
 struct List {
     const void* entries;
     u64 bound;
-    BadIndex* bad;  // null for a list that the host has checked
+    i64* bad;  // where to report a bad index; null for a list that the host has checked
     u64 wide;
 };
 
@@ -94,7 +90,7 @@ INLINE Count split(Count& n, const Divisor& divisor) {
 template <int N>
 INLINE void advance(Offset (&offset)[N], bool (&valid)[N], const Count (&position)[N],
                     i64 stride, i32 slot, const Binding& binding) {
-    if (slot < 0) {
+    if (!LISTED || slot < 0) {
 #pragma unroll
         for (int i = 0; i < N; ++i) offset[i] += (Offset)position[i] * (Offset)stride;
         return;
@@ -109,15 +105,16 @@ INLINE void advance(Offset (&offset)[N], bool (&valid)[N], const Count (&positio
 #pragma unroll
         for (int i = 0; i < N; ++i) index[i] = __ldg((const i32*)list.entries + position[i]);
     }
+    // No bad index is 0, since a list never chooses from an empty axis.
+    i64 bad = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-        if ((u64)index[i] < list.bound) {
-            offset[i] += (Offset)index[i] * (Offset)stride;
-        } else {
-            valid[i] = false;
-            *list.bad = BadIndex{index[i], 1};
-        }
+        bool is_good = (u64)index[i] < list.bound;
+        offset[i] += (is_good ? (Offset)index[i] : 0) * (Offset)stride;
+        valid[i] &= is_good;
+        bad = is_good ? bad : index[i];
     }
+    if (bad != 0) *list.bad = bad;
 }
 
 // N places, as byte offsets on both sides. One that is not valid must not be touched.

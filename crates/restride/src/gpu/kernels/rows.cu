@@ -6,7 +6,7 @@
 
 typedef WordOfSize<WORD>::Type Word;
 
-extern "C" __global__ void __launch_bounds__(512) copy(ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(512, 2) copy(ARGUMENTS) {
     const Count items = (Count)shape.items, per_block = blockDim.x * UNROLL;
     for (Count base = blockIdx.x * per_block; base < items; base += gridDim.x * per_block) {
         Count row[UNROLL];

@@ -4,7 +4,7 @@
 //
 // UNROLL  items that each thread has in flight
 
-extern "C" __global__ void __launch_bounds__(512) copy(ARGUMENTS) {
+extern "C" __global__ void __launch_bounds__(512, 2) copy(ARGUMENTS) {
     const Count items = (Count)shape.items, per_block = blockDim.x * UNROLL;
     const Offset run = (Offset)shape.x_len;
     for (Count base = blockIdx.x * per_block; base < items; base += gridDim.x * per_block) {

@@ -47,12 +47,15 @@ pub(crate) struct Class {
     pub kind: Kind,
     /// Whether counts and offsets take 64 bits.
     pub wide: bool,
+    /// Whether it can follow index lists, which costs registers.
+    pub listed: bool,
 }
 
 impl Class {
     pub const GENERAL: Class = Class {
         kind: Kind::General,
         wide: true,
+        listed: true,
     };
 
     pub fn family(self) -> &'static str {

@@ -8,7 +8,7 @@ mod tile;
 
 use std::ops::Range;
 
-use restride_layout::Side;
+use restride_layout::{Axis, Side};
 
 use self::arguments::{Divisor, SPECIALISED_AXES, Shape};
 use self::class::{Class, Kind, unroll};
@@ -76,6 +76,7 @@ impl Launch {
             class: Class {
                 kind: choice.kind,
                 wide,
+                listed: is_general || nest.axes.iter().any(Axis::is_listed),
             },
             grid: blocks.min(most_blocks).min(LARGEST_GRID) as u32,
             block: choice.block as u32,
@@ -149,7 +150,13 @@ pub(crate) fn all_classes() -> Vec<Class> {
         .chain([Kind::ShiftedRows]);
     let kinds = rows.chain(tile::all_kinds()).chain(shuffle::all_kinds());
     kinds
-        .flat_map(|kind| [false, true].map(|wide| Class { kind, wide }))
+        .flat_map(|kind| {
+            [0, 1, 2, 3].map(|flags| Class {
+                kind,
+                wide: flags & 1 != 0,
+                listed: flags & 2 != 0,
+            })
+        })
         .chain([Class::GENERAL])
         .collect()
 }
