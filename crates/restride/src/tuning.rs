@@ -43,5 +43,4 @@ sizes! {
     queued_chunk = 16 << 20;
     /// From this size on, the CPU writes past its caches.
     streaming_bytes = 32 << 20;
-    streaming_slots = 2;
 }

@@ -3,7 +3,9 @@
 use std::fmt::Write;
 
 use crate::plan::kernel::arguments::{GENERAL_AXES, SPECIALISED_AXES};
-use crate::plan::kernel::class::{Class, EDGE_WORDS, Kind, tile_words, unroll};
+use crate::plan::kernel::class::{
+    Class, EDGE_WORDS, Kind, ROWS_UNROLL, SHIFTED_UNROLL, tile_words,
+};
 
 /// The name of the kernel in every source.
 pub(crate) const ENTRY: &std::ffi::CStr = c"copy";
@@ -13,11 +15,11 @@ pub(crate) fn source(class: Class) -> String {
     let (kernel, macros) = match class.kind {
         Kind::Rows { word } => (
             include_str!("kernels/rows.cu"),
-            vec![("WORD", word), ("UNROLL", unroll(word))],
+            vec![("WORD", word), ("UNROLL", ROWS_UNROLL)],
         ),
         Kind::ShiftedRows => (
             include_str!("kernels/shifted_rows.cu"),
-            vec![("UNROLL", unroll(16))],
+            vec![("UNROLL", SHIFTED_UNROLL)],
         ),
         Kind::VectorTile {
             element,

@@ -55,7 +55,7 @@ impl<'a> Index<'a> {
         let len = extent.len.div_ceil(size_of::<I>());
         let view = View::new(&region, Strided::of::<I>(&[len])?)?;
         if extent.memory.and_then(|memory| memory.gpu()).is_some()
-            && extent.address % size_of::<I>() == 0
+            && extent.address.is_multiple_of(size_of::<I>())
         {
             return Ok(Index::on_device::<I>(region.extent));
         }

@@ -97,7 +97,7 @@ impl Explanation {
                 self.steps.push(format!(
                     "the sides may overlap, so all of the source goes to {memory} scratch first"
                 ));
-                halves.iter().for_each(|half| self.add_route(half));
+                halves.iter().for_each(|half| self.add_step("", half));
             }
         }
     }

@@ -18,7 +18,7 @@ pub(crate) enum Route {
     Snapshot {
         memory: Memory,
         bytes: usize,
-        halves: Box<[Route; 2]>,
+        halves: Box<[Step; 2]>,
     },
 }
 
@@ -82,6 +82,19 @@ impl Step {
         }
     }
 
+    /// Within the host, or within one GPU.
+    fn in_one_place(request: &Request, machine: &Machine) -> Step {
+        if let Some(gpu) = request.end(Side::Source).memory.gpu() {
+            return Step::on_gpu(gpu, request, machine);
+        }
+        let options = Options {
+            threads: machine.threads,
+            simd: machine.simd,
+            streaming: request.nest.bytes() >= machine.sizes.streaming_bytes,
+        };
+        Step::on_cpu(request.nest.clone(), options)
+    }
+
     /// The GPU that runs it; none for the CPU.
     pub fn gpu(&self) -> Option<u32> {
         match self.engine {
@@ -103,19 +116,8 @@ impl Route {
         if request.nest.is_empty() {
             return Route::Empty;
         }
-        if request.overlaps {
-            return Route::snapshot(request, drive, machine);
-        }
         let [dst, src] = request.ends.map(|end| end.memory);
         match (dst.gpu(), src.gpu()) {
-            (None, None) => {
-                let options = Options {
-                    threads: machine.threads,
-                    simd: machine.simd,
-                    streaming: request.nest.bytes() >= machine.sizes.streaming_bytes,
-                };
-                Route::Direct(Step::on_cpu(request.nest.clone(), options))
-            }
             (Some(gpu), None) => Route::across_link(request, gpu, Side::Source, drive, machine),
             (None, Some(gpu)) => {
                 Route::across_link(request, gpu, Side::Destination, drive, machine)
@@ -123,7 +125,8 @@ impl Route {
             (Some(to), Some(from)) if to != from => {
                 Route::Staged(Staged::between_gpus(request, to, from, drive, machine))
             }
-            (_, Some(gpu)) => Route::Direct(Step::on_gpu(gpu, request, machine)),
+            _ if request.overlaps => Route::snapshot(request, machine),
+            _ => Route::Direct(Step::in_one_place(request, machine)),
         }
     }
 
@@ -157,7 +160,7 @@ impl Route {
         Route::Direct(direct)
     }
 
-    fn snapshot(request: &Request, drive: Drive, machine: &Machine) -> Route {
+    fn snapshot(request: &Request, machine: &Machine) -> Route {
         let [dst, src] = request.ends;
         let memory = src.memory.gpu().map_or(Memory::Pageable, Memory::Device);
         let temporary = End::scratch(memory);
@@ -168,7 +171,7 @@ impl Route {
             request.part(pack, temporary, src),
             request.part(unpack, dst, temporary),
         ];
-        let halves = Box::new(halves.map(|half| Route::new(&half, drive, machine)));
+        let halves = Box::new(halves.map(|half| Step::in_one_place(&half, machine)));
         Route::Snapshot {
             memory,
             bytes,
@@ -186,9 +189,7 @@ impl Route {
                 .iter()
                 .flatten()
                 .for_each(|hop| visit(&hop.step)),
-            Route::Snapshot { halves, .. } => {
-                halves.iter().for_each(|half| half.for_each_step(visit))
-            }
+            Route::Snapshot { halves, .. } => halves.iter().for_each(visit),
         }
     }
 

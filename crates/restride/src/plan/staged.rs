@@ -78,8 +78,7 @@ impl Staged {
                 threads,
             ),
         };
-        let streaming = nest.bytes() >= sizes.streaming_bytes
-            && (host == Side::Destination || sizes.streaming_slots > 1);
+        let streaming = nest.bytes() >= sizes.streaming_bytes;
         let options = Options {
             threads: threads_per_chunk,
             simd: machine.simd,

@@ -7,7 +7,7 @@ use super::staging::{Staging, enqueue_chunks};
 use crate::gpu::{self, Gpu};
 use crate::index::DeviceList;
 use crate::memory::Allocation;
-use crate::plan::{Drive, Engine, Route};
+use crate::plan::{Drive, Engine, Route, Step};
 use crate::{Plan, Result, Transfer};
 
 /// `plan` must fit `transfer`.
@@ -35,25 +35,14 @@ pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
 unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
     match route {
         Route::Empty => Ok(()),
-        Route::Direct(step) => match &step.engine {
-            Engine::Cpu(program) => {
-                // SAFETY: as the caller promises.
-                unsafe { binding.run_on_cpu(program) };
-                Ok(())
-            }
-            Engine::Driver { gpu } | Engine::Kernel { gpu, .. } => {
-                let gpu = Gpu::open(*gpu)?;
-                // SAFETY: as the caller promises, and the work ends within the call.
-                gpu.context
-                    .run_and_wait(|_, stream| unsafe { gpu.enqueue(step, binding, stream) })
-            }
-        },
+        // SAFETY: as the caller promises.
+        Route::Direct(step) => unsafe { run_step(step, binding) },
         Route::Staged(staged) => {
             let gpu = Gpu::open(staged.gpu)?;
             let staging = Staging::lease(&gpu, staged)?;
             if staged.slots > 0 {
                 // SAFETY: as the caller promises.
-                return unsafe { lanes::run(staged, binding, &staging) };
+                return unsafe { lanes::run(&gpu, staged, binding, &staging) };
             }
             // SAFETY: as the caller promises, and the work ends before the leases do.
             gpu.context.run_and_wait(|_, stream| unsafe {
@@ -71,7 +60,25 @@ unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
             halves
                 .iter()
                 .zip(&bindings)
-                .try_for_each(|(half, binding)| unsafe { run(half, binding) })
+                .try_for_each(|(half, binding)| unsafe { run_step(half, binding) })
+        }
+    }
+}
+
+/// # Safety
+/// As for [`run`].
+unsafe fn run_step(step: &Step, binding: &Binding) -> Result<()> {
+    match &step.engine {
+        Engine::Cpu(program) => {
+            // SAFETY: as the caller promises.
+            unsafe { binding.run_on_cpu(program) };
+            Ok(())
+        }
+        Engine::Driver { gpu } | Engine::Kernel { gpu, .. } => {
+            let gpu = Gpu::open(*gpu)?;
+            // SAFETY: as the caller promises, and the work ends within the call.
+            gpu.context
+                .run_and_wait(|_, stream| unsafe { gpu.enqueue(step, binding, stream) })
         }
     }
 }

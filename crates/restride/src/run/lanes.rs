@@ -22,7 +22,12 @@ static LANES: Team = Team::new("restride-lane");
 /// # Safety
 /// `binding` holds what `staged` was planned for, and nothing else writes those bytes, reads the
 /// destination's or uses `staging`.
-pub(super) unsafe fn run(staged: &Staged, binding: &Binding, staging: &Staging) -> Result<()> {
+pub(super) unsafe fn run(
+    gpu: &Gpu,
+    staged: &Staged,
+    binding: &Binding,
+    staging: &Staging,
+) -> Result<()> {
     let berths = staging.separate_berths();
     let lanes = staged.lanes.min(berths);
     let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
@@ -38,6 +43,8 @@ pub(super) unsafe fn run(staged: &Staged, binding: &Binding, staging: &Staging) 
         let result = own
             .collect::<Result<SmallVec<[Dock<'_>; 2]>>>()
             .and_then(|mut docks| {
+                // Once for the lane, since changing contexts takes a lock that all lanes share.
+                let _current = gpu.context.enter()?;
                 // SAFETY: as the caller promises; each berth has one lane, and each chunk one claim.
                 let driven = unsafe { drive(&mut docks, claim) };
                 docks.iter_mut().map(Dock::wait).fold(driven, Result::and)

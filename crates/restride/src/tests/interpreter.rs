@@ -96,7 +96,7 @@ impl World {
                     .iter()
                     .zip(binding.through(temporary.as_ptr().addr()))
                 {
-                    world.run(half, &binding);
+                    world.step(half, &binding);
                 }
             }
         }

@@ -12,10 +12,10 @@ pub(crate) fn tile_words(word: usize) -> usize {
     16384 / word.max(4)
 }
 
-/// Words that a thread of the rows kernels has in flight.
-pub(crate) fn unroll(word: usize) -> usize {
-    if word < 8 { 8 } else { 4 }
-}
+/// Words that a thread of the rows kernel has in flight.
+pub(crate) const ROWS_UNROLL: usize = 4;
+/// The same when rows are shifted, which takes two loads for each.
+pub(crate) const SHIFTED_UNROLL: usize = 2;
 
 /// The fields are described at the top of each kernel's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

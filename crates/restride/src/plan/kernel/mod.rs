@@ -11,7 +11,7 @@ use std::ops::Range;
 use restride_layout::{Axis, Side};
 
 use self::arguments::{Divisor, SPECIALISED_AXES, Shape};
-use self::class::{Class, Kind, unroll};
+use self::class::{Class, Kind, ROWS_UNROLL, SHIFTED_UNROLL};
 use self::plane::Plane;
 use super::request::{Machine, Request, VECTOR};
 
@@ -117,10 +117,10 @@ fn by_rows(
         (
             Kind::ShiftedRows,
             (head + nest.run).div_ceil(VECTOR),
-            unroll(VECTOR),
+            SHIFTED_UNROLL,
         )
     } else {
-        (Kind::Rows { word }, nest.run / word, unroll(word))
+        (Kind::Rows { word }, nest.run / word, ROWS_UNROLL)
     };
     let mut shape = Shape::with_axes(nest.axes.iter().rev().copied(), wide);
     shape.items = (nest.runs() * x_items) as u64;

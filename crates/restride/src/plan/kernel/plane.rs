@@ -116,7 +116,8 @@ impl Plane {
                 .any(|&edge| self.edges[edge as usize].contains(&at))
         };
         let row: usize = along.iter().map(|&edge| self.len(edge)).product();
-        self.request.word(side, starts_rows) == VECTOR && (row * self.element()) % VECTOR == 0
+        self.request.word(side, starts_rows) == VECTOR
+            && (row * self.element()).is_multiple_of(VECTOR)
     }
 
     pub fn origins(&self) -> [isize; 2] {

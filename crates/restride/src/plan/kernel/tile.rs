@@ -29,11 +29,11 @@ pub(super) fn choose(mut plane: Plane, wide: bool) -> Option<Choice> {
     })
 }
 
-/// The vectors along x and y of each tile of 16 KiB, the squarest first.
+/// The vectors along x and y of each tile, the fastest first.
 fn vector_tile_shapes(element: usize, shifted: bool) -> Vec<(usize, usize)> {
     match (element, shifted) {
         (1, false) => vec![(8, 8), (2, 32), (32, 2)],
-        (1, true) => vec![(8, 8), (2, 32)],
+        (1, true) => vec![(8, 16), (8, 8), (2, 32)],
         (2, false) => vec![(8, 16), (4, 32), (32, 4)],
         (2, true) => vec![(8, 16), (4, 32)],
         (4, false) => vec![(16, 16), (4, 64), (64, 4)],
@@ -60,11 +60,11 @@ fn vector_tile(plane: &Plane) -> Option<(Kind, [usize; 2])> {
         |&(x, y): &(usize, usize)| tiles((x, y)).iter().product::<usize>() * x * (y - overlap);
     let shapes = vector_tile_shapes(element, shifted);
     // Narrow tiles make short accesses, so they must earn their place.
-    let square = shapes
+    let fastest = shapes
         .first()
         .filter(|shape| 3 * covered(shape) <= 4 * x_len * y_len);
     let &(x_vectors, y_vectors) =
-        square.or_else(|| shapes.iter().min_by_key(|shape| covered(shape)))?;
+        fastest.or_else(|| shapes.iter().min_by_key(|shape| covered(shape)))?;
     let kind = Kind::VectorTile {
         element,
         x_vectors,

@@ -1,6 +1,6 @@
 use restride_cuda::{DeviceAttribute, Result, driver, running_driver};
 
-use crate::enter_gpu;
+use super::enter_gpu;
 
 #[test]
 #[ignore = "needs a GPU"]

@@ -1,6 +1,6 @@
 use restride_cuda::{PointerKind, PoolUsage, Result, Stream};
 
-use crate::enter_gpu;
+use super::enter_gpu;
 
 const BYTES: usize = 1 << 20;
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use restride_cuda::{DeviceAttribute, Error, FunctionAttribute, Result, Stream, Target, compiler};
 
-use crate::enter_gpu;
+use super::enter_gpu;
 
 const SUM_KERNEL: &str = r#"
 extern "C" __global__ void __launch_bounds__(128) sum(unsigned *total, unsigned first) {

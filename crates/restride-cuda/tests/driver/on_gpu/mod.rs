@@ -1,4 +1,4 @@
-//! Every binding, called on a real driver.
+//! The tests, and the context that they share.
 
 // Every handle and address here was made a few lines above its use, and is freed only after a wait.
 #![allow(clippy::undocumented_unsafe_blocks)]

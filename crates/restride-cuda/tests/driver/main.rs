@@ -1,0 +1,3 @@
+//! Every binding, called on a real driver.
+
+mod on_gpu;
