@@ -1,6 +1,7 @@
 //! The library's one error type.
 
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use crate::{CudaError, LayoutError, Memory, Side};
 
@@ -55,6 +56,28 @@ pub enum Error {
         "the memory at {address:#x} belongs to a context other than the primary one of GPU {gpu}"
     )]
     ForeignContext { address: usize, gpu: u32 },
+    #[error("found no usable {wanted} among [{}]", devices.join("; "))]
+    NoMatchingDevice {
+        wanted: String,
+        devices: Vec<String>,
+    },
+    #[error("the program {program} needs a GPU, but the device is the host")]
+    NeedsGpu { program: String },
+    #[error("the program {program} has no kernel {name:?}; is it declared extern \"C\"?")]
+    NoSuchKernel { program: String, name: String },
+    #[error("the name {name:?} {reason}")]
+    BadName { name: String, reason: &'static str },
+    #[error("there is no tuning size {name:?} among [{}]", known.join(", "))]
+    UnknownSize { name: String, known: Vec<String> },
+    #[error("the tuning size {name} must be from {least} to {most}, not {value}")]
+    BadSize {
+        name: String,
+        value: usize,
+        least: usize,
+        most: usize,
+    },
+    #[error("{}: {reason}", path.display())]
+    File { path: PathBuf, reason: String },
     #[error("the host cannot reach {memory} memory; copy it to a host buffer")]
     NotOnHost { memory: Memory },
     #[error("there is no GPU {index}: the driver sees {count}")]
@@ -63,4 +86,13 @@ pub enum Error {
     OutOfMemory { memory: Memory, bytes: u128 },
     #[error(transparent)]
     Cuda(#[from] CudaError),
+}
+
+impl Error {
+    pub(crate) fn file(path: &Path, reason: impl ToString) -> Error {
+        Error::File {
+            path: path.to_owned(),
+            reason: reason.to_string(),
+        }
+    }
 }

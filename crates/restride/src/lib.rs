@@ -38,7 +38,7 @@ mod transfer;
 mod tuning;
 mod view;
 
-pub use device::{DeviceInfo, HostInfo, compiler_version, devices, host_info};
+pub use device::{Device, DeviceInfo, HostInfo, compiler_version, devices, host_info};
 pub use error::{Error, Result};
 pub use index::{Index, IndexList, IndexType, Selection};
 pub use memory::{Buffer, Memory, Region, RegionMut};

@@ -1,0 +1,136 @@
+//! What this machine has to copy with.
+
+use std::fmt;
+
+use restride_cuda::{DeviceAttribute, driver};
+
+use crate::Result;
+use crate::cpu::{Simd, thread_limit};
+
+/// A GPU and its limits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The driver's ordinal, as in [`Memory::Device`](crate::Memory::Device).
+    pub index: u32,
+    /// Such as "NVIDIA H100 80GB HBM3".
+    pub name: String,
+    /// Major and minor.
+    pub compute_capability: (u32, u32),
+    /// The number of streaming multiprocessors.
+    pub multiprocessors: u32,
+    /// The size of its memory.
+    pub memory_bytes: usize,
+    /// The size of its L2 cache.
+    pub l2_bytes: usize,
+    /// Threads in a warp.
+    pub warp_size: u32,
+    /// The most threads in a block.
+    pub max_block: u32,
+    /// The most blocks along a grid's first axis.
+    pub max_grid: u32,
+    /// The most threads resident on one multiprocessor.
+    pub max_multiprocessor_threads: u32,
+    /// The most 32-bit registers that a block may use.
+    pub max_block_registers: u32,
+    /// The shared memory that a block may use by default.
+    pub max_shared_bytes: u32,
+    /// The same, after [`Kernel::allow_shared_bytes`](crate::Kernel::allow_shared_bytes).
+    pub max_allowed_shared_bytes: u32,
+    /// Whether its compute mode forbids all use.
+    pub prohibited: bool,
+}
+
+impl DeviceInfo {
+    pub(crate) fn query(index: u32) -> Result<DeviceInfo> {
+        let driver = driver()?;
+        let attribute = |attribute| driver.attribute(index, attribute).map(|value| value as u32);
+        Ok(DeviceInfo {
+            index,
+            name: driver.device_name(index)?,
+            compute_capability: (
+                attribute(DeviceAttribute::ComputeMajor)?,
+                attribute(DeviceAttribute::ComputeMinor)?,
+            ),
+            multiprocessors: attribute(DeviceAttribute::Multiprocessors)?,
+            memory_bytes: driver.device_memory(index)?,
+            l2_bytes: attribute(DeviceAttribute::L2Bytes)? as usize,
+            warp_size: attribute(DeviceAttribute::WarpSize)?,
+            max_block: attribute(DeviceAttribute::MaxThreadsPerBlock)?,
+            max_grid: attribute(DeviceAttribute::MaxGridX)?,
+            max_multiprocessor_threads: attribute(DeviceAttribute::MaxThreadsPerMultiprocessor)?,
+            max_block_registers: attribute(DeviceAttribute::MaxRegistersPerBlock)?,
+            max_shared_bytes: attribute(DeviceAttribute::MaxSharedPerBlock)?,
+            max_allowed_shared_bytes: attribute(DeviceAttribute::MaxSharedPerBlockOptin)?,
+            prohibited: driver.attribute(index, DeviceAttribute::ComputeMode)?
+                == DeviceAttribute::COMPUTE_MODE_PROHIBITED,
+        })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn example() -> DeviceInfo {
+        DeviceInfo {
+            index: 0,
+            name: "NVIDIA H100".to_owned(),
+            compute_capability: (9, 0),
+            multiprocessors: 132,
+            memory_bytes: 80 << 30,
+            l2_bytes: 50 << 20,
+            warp_size: 32,
+            max_block: 1024,
+            max_grid: i32::MAX as u32,
+            max_multiprocessor_threads: 2048,
+            max_block_registers: 65536,
+            max_shared_bytes: 48 << 10,
+            max_allowed_shared_bytes: 227 << 10,
+            prohibited: false,
+        }
+    }
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor) = self.compute_capability;
+        let note = if self.prohibited { ", prohibited" } else { "" };
+        write!(
+            f,
+            "GPU {}: {} (compute capability {major}.{minor}{note})",
+            self.index, self.name
+        )
+    }
+}
+
+/// The GPUs that the driver sees, or why there is no driver. No context is created.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    (0..driver()?.device_count()?)
+        .map(DeviceInfo::query)
+        .collect()
+}
+
+/// What copies on the host use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HostInfo {
+    /// The most threads that one copy takes. `RESTRIDE_THREADS` sets it.
+    pub threads: usize,
+    /// The vector instructions chosen for this processor.
+    pub simd: &'static str,
+}
+
+/// What copies on this host use.
+pub fn host_info() -> HostInfo {
+    let simd = match Simd::detect() {
+        Simd::Portable => "portable",
+        Simd::Avx2 => "AVX2",
+        Simd::Avx512 => "AVX-512",
+    };
+    HostInfo {
+        threads: thread_limit(),
+        simd,
+    }
+}
+
+/// The major and minor version of the NVRTC that compiles kernels, or why none was found.
+pub fn compiler_version() -> Result<(u32, u32)> {
+    Ok(restride_cuda::compiler()?.version())
+}
