@@ -46,4 +46,5 @@ pub use plan::{Explanation, Plan, explain};
 pub use restride_cuda::Error as CudaError;
 pub use restride_layout::{LayoutError, Side, Strided};
 pub use transfer::{Transfer, copy, copy_within};
+pub use tuning::{SizeClass, Tuning};
 pub use view::{View, ViewMut};

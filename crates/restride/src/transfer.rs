@@ -81,7 +81,7 @@ impl<'a> Transfer<'a> {
     }
 
     fn run(self) -> Result<()> {
-        crate::run::blocking(&Plan::recent(&self), &self)
+        crate::run::blocking(&Plan::recent(&self)?, &self)
     }
 }
 

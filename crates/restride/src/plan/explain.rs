@@ -23,7 +23,7 @@ pub fn explain<'a>(
         memory,
         alignment: Alignment::of(side.layout.offset() as usize),
     });
-    Ok(Plan::for_selections([&dst, &src], ends, false, Machine::here()).explain())
+    Ok(Plan::for_selections([&dst, &src], ends, false, Machine::here()?).explain())
 }
 
 /// What a plan does. Its text is for people, and may change.

@@ -8,7 +8,7 @@ mod request;
 mod route;
 mod staged;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -19,8 +19,7 @@ pub(crate) use self::request::{Alignment, Drive, End, Machine, Request};
 pub(crate) use self::route::{Engine, Route, Step};
 pub(crate) use self::staged::{Hop, LARGEST_CHUNK, Staged, Station};
 use crate::cpu::{Simd, thread_limit};
-use crate::tuning::Sizes;
-use crate::{Result, Selection, Strided, Transfer, gpu, run};
+use crate::{Result, Selection, Strided, Transfer, gpu, run, tuning};
 
 /// Plans that each thread remembers.
 const RECENT_PLANS: usize = 32;
@@ -28,6 +27,8 @@ const RECENT_PLANS: usize = 32;
 thread_local! {
     /// The latest first.
     static RECENT: RefCell<Vec<Plan>> = const { RefCell::new(Vec::new()) };
+    /// The generation of the tuning that they were made under.
+    static RECENT_TUNING: Cell<u64> = const { Cell::new(0) };
 }
 
 /// How to run a copy, kept for running it again on other addresses and index lists.
@@ -59,7 +60,7 @@ struct Planned {
 impl Plan {
     /// Plans `transfer`, and compiles and loads the kernels that it needs. Nothing is copied.
     pub fn new(transfer: &Transfer<'_>) -> Result<Plan> {
-        let plan = Plan::recent(transfer);
+        let plan = Plan::recent(transfer)?;
         gpu::load_kernels(plan.route(Drive::Blocking))?;
         Ok(plan)
     }
@@ -70,7 +71,7 @@ impl Plan {
         if self.fits(&transfer) {
             return run::blocking(self, &transfer);
         }
-        run::blocking(&Plan::recent(&transfer), &transfer)
+        run::blocking(&Plan::recent(&transfer)?, &transfer)
     }
 
     /// What [`Plan::run`] does. Printing a plan prints this.
@@ -79,28 +80,32 @@ impl Plan {
     }
 
     /// One of this thread's latest plans, or else a new one.
-    pub(crate) fn recent(transfer: &Transfer<'_>) -> Plan {
+    pub(crate) fn recent(transfer: &Transfer<'_>) -> Result<Plan> {
         let make = || {
             let [dst, src] = &transfer.views;
-            Plan::for_selections(
+            Ok(Plan::for_selections(
                 [&dst.selection, &src.selection],
                 transfer.ends,
                 transfer.overlaps,
-                Machine::here(),
-            )
+                Machine::here()?,
+            ))
         };
         let found = RECENT.try_with(|recent| {
             let mut recent = recent.borrow_mut();
-            let at = recent
-                .iter()
-                .position(|plan| plan.fits(transfer))
-                .unwrap_or_else(|| {
+            let generation = tuning::generation();
+            if RECENT_TUNING.replace(generation) != generation {
+                recent.clear();
+            }
+            let at = match recent.iter().position(|plan| plan.fits(transfer)) {
+                Some(at) => at,
+                None => {
                     recent.truncate(RECENT_PLANS - 1);
-                    recent.push(make());
+                    recent.push(make()?);
                     recent.len() - 1
-                });
+                }
+            };
             recent[..=at].rotate_right(1);
-            recent[0].clone()
+            Ok(recent[0].clone())
         });
         // The list is gone while the thread ends.
         found.unwrap_or_else(|_| make())
@@ -183,15 +188,15 @@ impl Plan {
 }
 
 impl Machine {
-    pub(crate) fn here() -> Machine {
-        Machine {
+    pub(crate) fn here() -> Result<Machine> {
+        Ok(Machine {
             threads: thread_limit(),
             simd: Simd::detect(),
             has_compiler: true,
             // This leaves room in 31 bits for the padding of tiles and rows.
             narrow_limit: (1 << 31) - (1 << 24),
-            sizes: Sizes::default(),
-        }
+            sizes: tuning::current()?.sizes,
+        })
     }
 }
 

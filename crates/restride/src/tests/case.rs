@@ -334,7 +334,7 @@ fn random_machine(dice: &mut Dice) -> Machine {
             dice.pick(others)
         }
     };
-    let (here, default) = (Machine::here(), Sizes::default());
+    let (here, default) = (Machine::here().unwrap(), Sizes::default());
     let sizes = Sizes {
         tile_bytes: or_default(default.tile_bytes, &[1]),
         link_blocks: or_default(default.link_blocks, &[1, 3]),
@@ -347,6 +347,9 @@ fn random_machine(dice: &mut Dice) -> Machine {
         streaming_bytes: or_default(default.streaming_bytes, &[1]),
         ..default
     };
+    // No value that a user can set may make a copy wrong.
+    let extremes = Sizes::from_fn(|size| dice.pick(&[*size.allowed.start(), *size.allowed.end()]));
+    let sizes = if dice.one_in(6) { extremes } else { sizes };
     Machine {
         threads: 1 + dice.below(4),
         simd: dice.pick(&Simd::available()),

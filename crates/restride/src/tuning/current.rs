@@ -1,0 +1,70 @@
+//! The tuning in force. No lock guards it, since a forked child could inherit one held.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arc_swap::ArcSwapOption;
+
+use super::{Sizes, Tuning};
+use crate::Result;
+
+static CURRENT: ArcSwapOption<Installed> = ArcSwapOption::const_empty();
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) struct Installed {
+    pub tuning: Tuning,
+    /// Worked out once, to keep planning quick.
+    pub sizes: Sizes,
+}
+
+impl Installed {
+    fn new(tuning: Tuning) -> Arc<Installed> {
+        Arc::new(Installed {
+            sizes: tuning.own_sizes(),
+            tuning,
+        })
+    }
+}
+
+impl Tuning {
+    /// The tuning in force: the last one installed, or else that of the user's file.
+    ///
+    /// The file is the one that `RESTRIDE_TUNING` names (none, if that is empty), or else
+    /// `restride/tuning.toml` in the user's configuration folder, if it exists. It is read once. If
+    /// it is bad, this and every call that plans a copy or builds a program fails.
+    pub fn current() -> Result<Tuning> {
+        Ok(current()?.tuning.clone())
+    }
+
+    /// Puts this tuning in force for the process, in place of the user's file. Later copies follow
+    /// it; a [`Plan`](crate::Plan) or [`Program`](crate::Program) keeps what it was made with.
+    pub fn install(&self) {
+        CURRENT.store(Some(Installed::new(self.clone())));
+        GENERATION.fetch_add(1, Ordering::Release);
+    }
+}
+
+/// Changes whenever the tuning does. A tuning that is read after this is at least as new.
+#[inline]
+pub(crate) fn generation() -> u64 {
+    GENERATION.load(Ordering::Acquire)
+}
+
+pub(crate) fn current() -> Result<Arc<Installed>> {
+    if let Some(installed) = CURRENT.load_full() {
+        return Ok(installed);
+    }
+    let from_file = users_file().map(Tuning::from_file).transpose()?;
+    let read = Installed::new(from_file.unwrap_or_default());
+    // One that was installed meanwhile wins.
+    let earlier = CURRENT.compare_and_swap(&None::<Arc<Installed>>, Some(read.clone()));
+    Ok(Option::clone(&earlier).unwrap_or(read))
+}
+
+fn users_file() -> Option<PathBuf> {
+    match std::env::var_os("RESTRIDE_TUNING") {
+        Some(path) => (!path.is_empty()).then(|| path.into()),
+        None => Some(dirs::config_dir()?.join("restride/tuning.toml")).filter(|path| path.exists()),
+    }
+}

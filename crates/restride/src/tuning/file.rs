@@ -1,0 +1,105 @@
+//! Tuning files.
+
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::{SizeClass, Tuning};
+use crate::{Error, Result};
+
+/// The newest format. Files that state no version have the first.
+const VERSION: usize = 1;
+
+type Parsed<T> = Result<T, Box<dyn std::error::Error>>;
+
+impl Tuning {
+    /// Reads a TOML file, in which everything is optional. An unknown name or a bad value is an
+    /// error that names it.
+    ///
+    /// ```toml
+    /// version = 1
+    ///
+    /// [defaults]        # block, grid, tile, threshold
+    /// block = 128
+    ///
+    /// [sizes]           # the library's
+    /// link_blocks = 8
+    ///
+    /// [programs.scale]  # those that the program "scale" declares
+    /// BLOCK = 512
+    /// ```
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Tuning> {
+        let path = path.as_ref();
+        let read = || parse(&std::fs::read_to_string(path)?);
+        read().map_err(|reason| Error::file(path, format!("bad tuning file: {reason}")))
+    }
+}
+
+pub(super) fn parse(text: &str) -> Parsed<Tuning> {
+    let mut file: Table = text.parse()?;
+    // First, since it explains anything else that is unknown.
+    if let Some(version) = file.remove("version") {
+        let version = number("version", &version)?;
+        if !(1..=VERSION).contains(&version) {
+            return Err(
+                format!("it has version {version}, and this release reads {VERSION}").into(),
+            );
+        }
+    }
+    let mut tuning = Tuning::default();
+    for (section, entries) in &file {
+        let add = match section.as_str() {
+            "defaults" => add_default,
+            "sizes" => add_size,
+            "programs" => add_program,
+            _ => {
+                let known = "version, [defaults], [sizes] or [programs.NAME]";
+                return Err(format!("found {section:?} at the top, in place of {known}").into());
+            }
+        };
+        for (name, value) in table(section, entries)? {
+            add(&mut tuning, name, value)?;
+        }
+    }
+    Ok(tuning)
+}
+
+fn add_default(tuning: &mut Tuning, name: &str, value: &Value) -> Parsed<()> {
+    let Some(class) = SizeClass::ALL
+        .into_iter()
+        .find(|class| class.name() == name)
+    else {
+        let known = SizeClass::ALL.map(SizeClass::name).join(", ");
+        return Err(format!("there is no class {name:?} among [{known}]").into());
+    };
+    tuning.set_default(class, number(name, value)?)?;
+    Ok(())
+}
+
+fn add_size(tuning: &mut Tuning, name: &str, value: &Value) -> Parsed<()> {
+    tuning.set(name, number(name, value)?)?;
+    Ok(())
+}
+
+fn add_program(tuning: &mut Tuning, program: &str, sizes: &Value) -> Parsed<()> {
+    table(program, sizes)?
+        .iter()
+        .try_for_each(|(size, value)| add_size(tuning, &format!("{program}.{size}"), value))
+}
+
+fn table<'a>(name: &str, value: &'a Value) -> Parsed<&'a Table> {
+    Ok(value
+        .as_table()
+        .ok_or_else(|| format!("{name} must be a table"))?)
+}
+
+fn number(name: &str, value: &Value) -> Parsed<usize> {
+    let Some(integer) = value.as_integer() else {
+        return Err(format!(
+            "{name} must be an integer, but its type is {}",
+            value.type_str()
+        )
+        .into());
+    };
+    Ok(usize::try_from(integer).map_err(|_| format!("{name} is {integer}, which is negative"))?)
+}
