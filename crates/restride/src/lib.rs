@@ -24,6 +24,7 @@ compile_error!(
     "restride shares addresses and structs with GPUs, which are 64-bit and little-endian"
 );
 
+mod compile;
 mod cpu;
 mod device;
 mod error;
@@ -31,6 +32,7 @@ mod gpu;
 mod index;
 mod memory;
 mod plan;
+mod program;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -43,6 +45,7 @@ pub use error::{Error, Result};
 pub use index::{Index, IndexList, IndexType, Selection};
 pub use memory::{Buffer, Memory, Region, RegionMut};
 pub use plan::{Explanation, Plan, explain};
+pub use program::{Kernel, KernelAttributes, Program, ProgramBuilder};
 pub use restride_cuda::Error as CudaError;
 pub use restride_layout::{LayoutError, Side, Strided};
 pub use transfer::{Transfer, copy, copy_within};

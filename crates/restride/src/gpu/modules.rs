@@ -3,39 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-use restride_cuda::{self as cuda, Compiler, Target};
+use parking_lot::{Mutex, RwLock};
+use restride_cuda as cuda;
 
 use super::Context;
-use super::source::{ENTRY, source};
+use super::source::{ENTRY, GENERAL_PTX, source};
+use crate::Result;
+pub(super) use crate::compile::compiler_for;
+use crate::compile::{Image, Module, compile};
 use crate::plan::kernel::class::Class;
-use crate::{DeviceInfo, Result};
-
-pub(super) fn compiler_for(info: &DeviceInfo) -> Result<(&'static Compiler, Target)> {
-    let (major, minor) = info.compute_capability;
-    let compiler = cuda::compiler()?;
-    Ok((
-        compiler,
-        compiler.target(10 * major + minor, cuda::driver()?.version())?,
-    ))
-}
-
-struct Module {
-    raw: cuda::Module,
-    context: Arc<Context>,
-}
-
-impl Drop for Module {
-    fn drop(&mut self) {
-        // SAFETY: the module is ours, and its GPU is closing with no copy left under way.
-        self.context
-            .release(|driver| unsafe { driver.unload_module(self.raw) });
-    }
-}
 
 pub(super) struct Modules {
     context: Arc<Context>,
     loaded: RwLock<HashMap<Class, (cuda::Function, Module)>>,
+    /// A class's own lock is held while it loads, so it loads once and delays no other.
+    turns: Mutex<HashMap<Class, Arc<Mutex<()>>>>,
 }
 
 impl Modules {
@@ -43,35 +25,45 @@ impl Modules {
         Modules {
             context,
             loaded: RwLock::default(),
+            turns: Mutex::default(),
         }
     }
 
     /// The kernel of `class`, which lives as long as `self`.
     pub fn function(&self, class: Class) -> Result<cuda::Function> {
-        if let Some(&(function, _)) = self.loaded.read().get(&class) {
+        self.find(class).map_or_else(|| self.load(class), Ok)
+    }
+
+    fn find(&self, class: Class) -> Option<cuda::Function> {
+        self.loaded
+            .read()
+            .get(&class)
+            .map(|&(function, _)| function)
+    }
+
+    #[cold]
+    fn load(&self, class: Class) -> Result<cuda::Function> {
+        let turn = self.turns.lock().entry(class).or_default().clone();
+        let _turn = turn.lock();
+        if let Some(function) = self.find(class) {
             return Ok(function);
         }
         let _span = tracing::debug_span!("load_kernel", %class).entered();
-        let (compiler, target) = compiler_for(&self.context.info)?;
-        let compiled = compiler.compile(&source(class), class.family(), &[target.option()])?;
-        let _current = self.context.enter()?;
-        // SAFETY: the image is what NVRTC made.
-        let raw = unsafe {
-            self.context
-                .driver
-                .load_module(compiled.cubin.as_ref().unwrap_or(&compiled.ptx))
-        }?;
-        let module = Module {
-            raw,
-            context: self.context.clone(),
-        };
-        // SAFETY: the module is live.
-        let function = unsafe { self.context.driver.function(raw, ENTRY) }?;
-        Ok(self
-            .loaded
-            .write()
-            .entry(class)
-            .or_insert((function, module))
-            .0)
+        let module = Module::load(self.context.clone(), &self.image(class)?)?;
+        let function = module.function(ENTRY)?;
+        self.loaded.write().insert(class, (function, module));
+        Ok(function)
+    }
+
+    fn image(&self, class: Class) -> Result<Image> {
+        let gpu = &self.context.info;
+        if class == Class::GENERAL
+            && let Err(reason) = compiler_for(gpu)
+            && let Some(shipped) = Image::from_ptx(GENERAL_PTX)
+        {
+            tracing::warn!(%reason, "copies use the general kernel, which is slow");
+            return Ok(shipped);
+        }
+        compile(&source(class), class.family(), &[], gpu)
     }
 }

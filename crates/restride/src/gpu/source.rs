@@ -10,6 +10,9 @@ use crate::plan::kernel::class::{
 /// The name of the kernel in every source.
 pub(crate) const ENTRY: &std::ffi::CStr = c"copy";
 
+/// The general kernel, for machines with no usable NVRTC. A test keeps it in step with its source.
+pub(crate) const GENERAL_PTX: &str = include_str!("kernels/general.ptx");
+
 /// A whole program: the class's macros, the shared headers and the kernel.
 pub(crate) fn source(class: Class) -> String {
     let (kernel, macros) = match class.kind {

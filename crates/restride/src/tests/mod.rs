@@ -8,6 +8,7 @@ mod interpreter;
 mod kernel_model;
 mod on_gpu;
 mod routes;
+mod runtime;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};

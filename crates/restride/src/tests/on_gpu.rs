@@ -1,6 +1,6 @@
 //! The random cases on a real GPU.
 
-mod properties {
+pub(super) mod properties {
     use crate::plan::{Drive, Route, Staged};
     use crate::run::blocking;
     use crate::tests::case::{Case, Family};
@@ -8,7 +8,7 @@ mod properties {
     use crate::{Buffer, Index, Memory, Plan, Region, Result, Side, Transfer, View, ViewMut};
 
     /// Gives `run` the case's transfer and plan, and checks what it does.
-    fn check(case: &Case, run: impl FnOnce(&Plan, &Transfer<'_>) -> Result<()>) {
+    pub fn check(case: &Case, run: impl FnOnce(&Plan, &Transfer<'_>) -> Result<()>) {
         let contents = case.buffers();
         let [mut dst, src] = [0, 1]
             .map(|side| Buffer::from_slice(case.halves[side].memory, &contents[side]).unwrap());
