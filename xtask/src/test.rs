@@ -10,6 +10,8 @@ const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
 pub fn run(shell: &Shell) -> Result<()> {
     let venv = venv::prepare(shell)?;
+    // The tests must not depend on the developer's own tuning file.
+    shell.set_var("RESTRIDE_TUNING", "");
     cmd!(shell, "cargo test {EVERYTHING...}").run()?;
 
     // An ignored test needs a GPU if its path has `on_gpu`, and else NVRTC or CUDA's headers.
@@ -19,6 +21,7 @@ pub fn run(shell: &Shell) -> Result<()> {
         "cargo test {EVERYTHING...} --tests -- --ignored --skip on_gpu"
     )
     .env("RESTRIDE_NVRTC", venv.cuda.join("lib"))
+    .env("RESTRIDE_TEST_PINNED_NVRTC", &venv.pinned_nvrtc)
     .env("RESTRIDE_TEST_CUDA_INCLUDE", venv.cuda.join("include"))
     .run()?;
 

@@ -7,11 +7,15 @@ use xshell::{Shell, cmd};
 
 const FOLDER: &str = "target/venv";
 const REQUIREMENTS: &str = "xtask/requirements.txt";
+/// The NVRTC that makes the shipped PTX. Drivers refuse PTX from a release later than their own.
+const PINNED_NVRTC: &str = "nvidia-cuda-nvrtc-cu12==12.0.140";
 
 pub struct Venv {
     pub python: PathBuf,
     /// The folder in which NVIDIA's wheels put `lib` and `include`.
     pub cuda: PathBuf,
+    /// The folder of the pinned NVRTC's library.
+    pub pinned_nvrtc: PathBuf,
 }
 
 /// Makes the environment if it is missing. pip goes online only for what is not yet installed.
@@ -26,10 +30,15 @@ pub fn prepare(shell: &Shell) -> Result<Venv> {
     }
     cmd!(
         shell,
-        "{python} -m pip install --quiet --disable-pip-version-check -r {REQUIREMENTS}"
+        "{python} -m pip install --quiet --disable-pip-version-check -r {REQUIREMENTS} {PINNED_NVRTC}"
     )
     .run()?;
     let print_folder = "import nvidia.cu13; print(nvidia.cu13.__path__[0])";
-    let cuda = cmd!(shell, "{python} -c {print_folder}").read()?.into();
-    Ok(Venv { python, cuda })
+    let cuda: PathBuf = cmd!(shell, "{python} -c {print_folder}").read()?.into();
+    let pinned_nvrtc = cuda.with_file_name("cuda_nvrtc").join("lib");
+    Ok(Venv {
+        python,
+        cuda,
+        pinned_nvrtc,
+    })
 }
