@@ -82,8 +82,21 @@ pub enum Error {
     NotOnHost { memory: Memory },
     #[error("there is no GPU {index}: the driver sees {count}")]
     NoSuchGpu { index: u32, count: u32 },
-    #[error("could not allocate {bytes} bytes of {memory} memory")]
-    OutOfMemory { memory: Memory, bytes: u128 },
+    /// The sizes are those of the [`Pool`](crate::Pool) after it gave back what it had cached.
+    #[error(
+        "could not allocate {bytes} bytes of {memory} memory, with {live} live, {reserved} \
+         reserved and {}",
+        cap.map_or("no cap".into(), |cap| format!("a cap of {cap}"))
+    )]
+    OutOfMemory {
+        memory: Memory,
+        bytes: u128,
+        live: usize,
+        reserved: usize,
+        cap: Option<usize>,
+    },
+    #[error("the scratch allocator gave address {address:#x}, not a multiple of {alignment}")]
+    MisalignedScratch { address: usize, alignment: usize },
     #[error(transparent)]
     Cuda(#[from] CudaError),
 }

@@ -43,7 +43,9 @@ mod view;
 pub use device::{Device, DeviceInfo, HostInfo, compiler_version, devices, host_info};
 pub use error::{Error, Result};
 pub use index::{Index, IndexList, IndexType, Selection};
-pub use memory::{Buffer, Memory, Region, RegionMut};
+pub use memory::{
+    Buffer, Memory, PinnedVec, Pool, Region, RegionMut, ScratchAllocator, Statistics, with_pinned,
+};
 pub use plan::{Explanation, Plan, explain};
 pub use program::{Kernel, KernelAttributes, Program, ProgramBuilder};
 pub use restride_cuda::Error as CudaError;

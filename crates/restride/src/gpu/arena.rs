@@ -1,15 +1,15 @@
 //! Bounded staging memory, leased in pieces.
 //!
-//! Memory comes in slabs, which are allocated when first needed. A slab has 64 units, and a lease
-//! is a power of two of them.
+//! Memory comes in slabs, which are allocated when first needed. A slab has 64 units, or fewer
+//! when memory is short, and a lease is a power of two of them.
 
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Context;
-use crate::memory::Allocation;
-use crate::{Memory, Result};
+use crate::memory::{Allocation, Shortage};
+use crate::{Error, Memory, Result};
 
 const UNITS: usize = u64::BITS as usize;
 
@@ -17,7 +17,7 @@ pub(crate) struct Arena {
     context: Arc<Context>,
     memory: Memory,
     unit_bytes: usize,
-    most_slabs: usize,
+    most_units: usize,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -25,12 +25,21 @@ pub(crate) struct Arena {
 #[derive(Default)]
 struct State {
     slabs: Vec<Slab>,
-    /// Slabs that threads are allocating, outside the lock.
-    growing: usize,
+    /// Units that threads are allocating or freeing, outside the lock.
+    in_transit: usize,
+    /// How often slabs have been freed.
+    releases: u64,
+}
+
+impl State {
+    fn units(&self) -> usize {
+        self.in_transit + self.slabs.iter().map(|slab| slab.units).sum::<usize>()
+    }
 }
 
 struct Slab {
     allocation: Allocation,
+    units: usize,
     /// A bit for each unit.
     leased: u64,
 }
@@ -44,6 +53,9 @@ pub(crate) struct Lease {
 }
 
 impl Arena {
+    /// As the most slabs: leasing never waits.
+    pub(super) const UNBOUNDED: usize = usize::MAX;
+
     pub(super) fn new(
         context: Arc<Context>,
         memory: Memory,
@@ -54,7 +66,7 @@ impl Arena {
             context,
             memory,
             unit_bytes: slab_bytes / UNITS,
-            most_slabs,
+            most_units: most_slabs.saturating_mul(UNITS),
             state: Mutex::default(),
             changed: Condvar::new(),
         }
@@ -83,48 +95,122 @@ impl Arena {
         }
     }
 
-    fn take(self: &Arc<Self>, bytes: usize, may_wait: bool) -> Result<Option<Lease>> {
+    pub(super) fn memory(&self) -> Memory {
+        self.memory
+    }
+
+    /// Frees the slabs of which nothing is leased.
+    pub(super) fn release_idle(&self) {
+        self.release_idle_in(&mut self.state.lock());
+    }
+
+    fn release_idle_in(&self, state: &mut MutexGuard<'_, State>) -> bool {
+        let idle: Vec<_> = state
+            .slabs
+            .extract_if(.., |slab| slab.leased == 0)
+            .collect();
+        let units: usize = idle.iter().map(|slab| slab.units).sum();
+        if units > 0 {
+            state.in_transit += units;
+            MutexGuard::unlocked(state, || drop(idle));
+            state.in_transit -= units;
+            state.releases += 1;
+            self.changed.notify_all();
+        }
+        units > 0
+    }
+
+    /// A lease that is not `needed` is only taken if that costs no waiting and no cached memory.
+    fn take(self: &Arc<Self>, bytes: usize, needed: bool) -> Result<Option<Lease>> {
         let count = bytes.div_ceil(self.unit_bytes).next_power_of_two();
-        let run = u64::MAX >> (UNITS - count);
         let mut state = self.state.lock();
+        // Why growing failed, since the last wait.
+        let mut failure = None;
         loop {
-            for slab in &mut state.slabs {
-                if let Some(first) = (0..UNITS)
-                    .step_by(count)
-                    .find(|first| slab.leased & run << first == 0)
-                {
-                    slab.leased |= run << first;
-                    let slab_address = slab.allocation.address();
-                    let address = slab_address + first * self.unit_bytes;
-                    return Ok(Some(Lease {
-                        address,
-                        slab_address,
-                        units: run << first,
-                        arena: self.clone(),
-                    }));
-                }
+            if let Some(lease) = self.find(&mut state, count) {
+                return Ok(Some(lease));
             }
-            if state.slabs.len() + state.growing < self.most_slabs {
-                self.grow(&mut state)?;
-            } else if may_wait {
-                self.changed.wait(&mut state);
-            } else {
+            let room = (self.most_units - state.units()).min(UNITS);
+            if failure.is_none() && room >= count {
+                let releases = state.releases;
+                match self.grow(&mut state, 1 << room.ilog2(), count, needed) {
+                    // A slab that was freed meanwhile may have made room.
+                    Err(error @ Error::OutOfMemory { .. }) => {
+                        failure = Some(error).filter(|_| state.releases == releases);
+                    }
+                    outcome => outcome?,
+                }
+                continue;
+            }
+            if !needed {
                 return Ok(None);
+            }
+            // Any idle slab is too small, and only in the way.
+            if self.release_idle_in(&mut state) {
+                failure = None;
+                continue;
+            }
+            let is_worth_waiting = state.units() > 0 && self.most_units != Arena::UNBOUNDED;
+            match failure.take() {
+                Some(error) if !is_worth_waiting => return Err(error),
+                _ => self.changed.wait(&mut state),
             }
         }
     }
 
-    fn grow(&self, state: &mut MutexGuard<'_, State>) -> Result<()> {
-        state.growing += 1;
-        let allocation = MutexGuard::unlocked(state, || {
-            Allocation::in_context(&self.context, self.memory, self.unit_bytes * UNITS)
+    fn find(self: &Arc<Self>, state: &mut State, count: usize) -> Option<Lease> {
+        let run = u64::MAX >> (UNITS - count);
+        let mut large_enough = state.slabs.iter_mut().filter(|slab| slab.units >= count);
+        large_enough.find_map(|slab| {
+            let mut starts = (0..slab.units).step_by(count);
+            let first = starts.find(|first| slab.leased & run << first == 0)?;
+            slab.leased |= run << first;
+            let slab_address = slab.allocation.address();
+            Some(Lease {
+                address: slab_address + first * self.unit_bytes,
+                slab_address,
+                units: run << first,
+                arena: self.clone(),
+            })
+        })
+    }
+
+    /// Adds a slab of `most` units or, when memory is short, of as few as `least`.
+    fn grow(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        most: usize,
+        least: usize,
+        needed: bool,
+    ) -> Result<()> {
+        state.in_transit += most;
+        let slab = MutexGuard::unlocked(state, || {
+            let mut units = most;
+            loop {
+                let shortage = if needed && (units == most || units == least) {
+                    Shortage::Release
+                } else {
+                    Shortage::Fail
+                };
+                let bytes = units * self.unit_bytes;
+                match Allocation::scratch_in(&self.context, self.memory, bytes, shortage) {
+                    Err(Error::OutOfMemory { .. }) if units > least => units /= 2,
+                    outcome => {
+                        return outcome.map(|allocation| Slab {
+                            allocation,
+                            units,
+                            leased: 0,
+                        });
+                    }
+                }
+            }
         });
-        state.growing -= 1;
-        self.changed.notify_all();
-        state.slabs.push(Slab {
-            allocation: allocation?,
-            leased: 0,
-        });
+        state.in_transit -= most;
+        // Threads that fail must not keep waking each other while a lease is what they wait for.
+        if slab.is_ok() || state.slabs.iter().all(|slab| slab.leased == 0) {
+            self.changed.notify_all();
+        }
+        state.slabs.push(slab?);
         Ok(())
     }
 }

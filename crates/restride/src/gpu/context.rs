@@ -1,47 +1,102 @@
-//! Our reference to a GPU's primary context, and spare streams in it.
+//! Our reference to a GPU's primary context, and the streams and memory cached in it.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use restride_cuda::{self as cuda, DeviceAttribute, Driver, Entered};
+use restride_cuda::{self as cuda, DeviceAttribute, Driver, Entered, RelaxedCapture};
 
+use crate::memory::{DevicePool, PinnedCache};
 use crate::{DeviceInfo, Error, Result};
+
+static ALL: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
 
 pub(crate) struct Context {
     pub driver: &'static Driver,
     pub info: DeviceInfo,
     /// Whether the host may touch managed memory while kernels run.
     pub shares_managed_memory: bool,
+    /// None if the GPU has no stream-ordered pools.
+    pub pool: Option<DevicePool>,
+    pub pinned: PinnedCache,
     raw: cuda::Context,
+    closed: AtomicBool,
     spare_streams: Mutex<Vec<cuda::Stream>>,
 }
 
+/// See [`Context::enter`].
+#[must_use = "the context is current only while this guard lives"]
+pub(crate) struct Current {
+    _entered: Entered,
+    _relaxed: RelaxedCapture,
+}
+
 impl Context {
-    pub(super) fn retain(index: u32) -> Result<Context> {
+    pub(super) fn retain(index: u32) -> Result<Arc<Context>> {
         let driver = cuda::driver()?;
         let count = driver.device_count()?;
         if index >= count {
             return Err(Error::NoSuchGpu { index, count });
         }
-        Ok(Context {
+        let _relaxed = driver.relax_capture()?;
+        let mut context = Context {
             driver,
             info: DeviceInfo::query(index)?,
             shares_managed_memory: driver
                 .attribute(index, DeviceAttribute::ConcurrentManagedAccess)?
                 != 0,
             raw: driver.retain_primary(index)?,
+            pool: None,
+            pinned: PinnedCache::default(),
+            closed: AtomicBool::new(false),
             spare_streams: Mutex::default(),
-        })
+        };
+        if driver.attribute(index, DeviceAttribute::MemoryPools)? != 0 {
+            context.pool = Some(DevicePool::create(&context)?);
+        }
+        let context = Arc::new(context);
+        let mut all = ALL.lock();
+        all.retain(|known| known.strong_count() > 0);
+        all.push(Arc::downgrade(&context));
+        Ok(context)
+    }
+
+    /// Those of open GPUs, and closed ones in which buffers survive.
+    pub fn all() -> Vec<Arc<Context>> {
+        ALL.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Stops memory from being cached, and destroys the spare streams. The context still works.
+    pub(super) fn close(&self) {
+        self.closed.store(true, Ordering::SeqCst);
+        let streams = std::mem::take(&mut *self.spare_streams.lock());
+        self.destroy_streams(streams);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::SeqCst)
+    }
+
+    fn destroy_streams(&self, spare: Vec<cuda::Stream>) {
+        for stream in spare {
+            // SAFETY: the stream is ours, and is neither on loan nor listed any more.
+            self.release(|driver| unsafe { driver.destroy_stream(stream) });
+        }
     }
 
     pub fn is(&self, raw: cuda::Context) -> bool {
         self.raw == raw
     }
 
-    /// Makes the context current until the guard drops. Guards are only ever kept in locals.
-    pub fn enter(&self) -> Result<Entered> {
-        // SAFETY: `self` retains the context, and locals drop in reverse order.
-        Ok(unsafe { cuda::driver()?.enter(self.raw) }?)
+    /// Makes the context current until the guard drops, and keeps this thread's calls from spoiling
+    /// a capture on some other stream. Guards are only ever kept in locals.
+    pub fn enter(&self) -> Result<Current> {
+        let driver = cuda::driver()?;
+        Ok(Current {
+            _relaxed: driver.relax_capture()?,
+            // SAFETY: `self` retains the context, and locals drop in reverse order.
+            _entered: unsafe { driver.enter(self.raw) }?,
+        })
     }
 
     /// Gives something back to the driver from a `Drop`, where a failure can only be logged. It
@@ -83,11 +138,13 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        for stream in std::mem::take(self.spare_streams.get_mut()) {
-            // SAFETY: the stream is ours, and no lease on it is left.
-            self.release(|driver| unsafe { driver.destroy_stream(stream) });
+        let streams = std::mem::take(self.spare_streams.get_mut());
+        self.destroy_streams(streams);
+        if let Some(pool) = self.pool.take() {
+            self.release(|driver| pool.destroy(driver));
         }
         if let Ok(driver) = cuda::driver() {
+            let _relaxed = driver.relax_capture();
             // SAFETY: everything of ours in the context holds this value, so nothing is left.
             let _ = unsafe { driver.release_primary(self.info.index) };
         }
@@ -102,6 +159,7 @@ pub(crate) struct SpareStream {
 
 impl SpareStream {
     pub fn synchronize(&self) -> Result<()> {
+        let _relaxed = self.context.driver.relax_capture()?;
         // SAFETY: the context keeps its streams until it drops.
         Ok(unsafe { self.context.driver.synchronize_stream(self.raw) }?)
     }

@@ -9,11 +9,12 @@ pub(crate) mod source;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use restride_cuda::driver;
+use restride_cuda::{driver, running_driver};
 
 pub(crate) use self::arena::{Arena, Lease};
 pub(crate) use self::context::{Context, SpareStream};
 use self::modules::Modules;
+use crate::memory::release_closed;
 use crate::plan::{Engine, LARGEST_CHUNK, Route};
 use crate::{DeviceInfo, Memory, Result};
 
@@ -44,7 +45,7 @@ impl Gpu {
         if let Some(gpu) = find(&OPEN.read()) {
             return Ok(gpu);
         }
-        let context = Arc::new(Context::retain(ordinal)?);
+        let context = Context::retain(ordinal)?;
         let arena = |memory, slab_bytes, slabs| {
             Arc::new(Arena::new(context.clone(), memory, slab_bytes, slabs))
         };
@@ -52,7 +53,7 @@ impl Gpu {
             modules: Modules::new(context.clone()),
             slots: arena(Memory::Pinned, LARGEST_CHUNK, STAGING_SLABS),
             scratch: arena(Memory::Device(ordinal), LARGEST_CHUNK, STAGING_SLABS),
-            reports: arena(Memory::Pinned, REPORT_SLAB_BYTES, usize::MAX),
+            reports: arena(Memory::Pinned, REPORT_SLAB_BYTES, Arena::UNBOUNDED),
             context,
         });
         let mut open = OPEN.write();
@@ -73,7 +74,43 @@ impl Gpu {
             .find(|&ordinal| driver.primary_is_active(ordinal) == Ok(true));
         Gpu::open(in_use.unwrap_or(0))
     }
+
+    /// Gives back all that is kept for a GPU, which may wait for all work on it. What is still in
+    /// use stays valid, and goes back with its last owner. The next `open` starts afresh.
+    #[allow(dead_code, reason = "for closing a device")]
+    pub fn close(ordinal: u32) {
+        if running_driver().is_none() {
+            return;
+        }
+        retire_finished();
+        let is_chosen = |gpu: &mut Arc<Gpu>| gpu.context.info.index == ordinal;
+        let Some(gpu) = OPEN.write().extract_if(.., is_chosen).next() else {
+            return;
+        };
+        let context = gpu.context.clone();
+        gpu.arenas().into_iter().for_each(Arena::release_idle);
+        context.close();
+        drop(gpu);
+        release_closed(context);
+    }
+
+    /// Frees the slabs of `memory` that no copy is using, on every open GPU.
+    pub fn release_idle_staging(memory: Memory) {
+        let open = OPEN.read().clone();
+        let arenas = open.iter().flat_map(|gpu| gpu.arenas());
+        arenas
+            .filter(|arena| arena.memory() == memory)
+            .for_each(Arena::release_idle);
+    }
+
+    fn arenas(&self) -> [&Arena; 3] {
+        [&self.slots, &self.scratch, &self.reports]
+    }
 }
+
+/// Releases what finished copies still keep alive. Any allocation may call this, even in a forked
+/// child.
+pub(crate) fn retire_finished() {}
 
 /// Makes sure that a failure to compile or load comes before any byte moves.
 pub(crate) fn load_kernels(route: &Route) -> Result<()> {

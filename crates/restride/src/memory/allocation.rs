@@ -1,42 +1,80 @@
-//! Untyped memory of each kind, freed when dropped.
+//! Untyped memory of each kind, counted in its pool and freed when dropped.
 
-use std::ptr;
 use std::sync::Arc;
+use std::{mem, ptr};
 
-use memmap2::{MmapOptions, MmapRaw};
+use restride_cuda as cuda;
 
+use super::janitor;
+use super::ledger::{Ledger, Live, tagged};
+use super::reclaim::{Shortage, with_retries};
+use super::source::{Block, Pageable, PinnedPiece, Pooled, Supplied, scratch_allocator};
 use crate::gpu::{Context, Gpu};
-use crate::{Error, Memory, Result};
+use crate::{Memory, Pool, Result};
 
 /// Every allocation starts on a multiple of this.
 pub(crate) const ALIGNMENT: usize = 256;
-/// From this size on, pageable memory is a mapping of its own, which can have huge pages.
-const MAPPED_BYTES: usize = 2 << 20;
-
-#[derive(Clone, Copy)]
-#[repr(C, align(256))]
-struct Block([u8; ALIGNMENT]);
 
 enum Backing {
     Nothing,
-    Heap(#[expect(dead_code, reason = "owns the memory")] Vec<Block>),
-    Mapping(#[expect(dead_code, reason = "owns the memory")] MmapRaw),
-    Driver(Arc<Context>),
+    Pageable(Pageable),
+    Pinned(PinnedPiece),
+    Pooled(Pooled),
+    Block(Block),
+    Supplied(Supplied),
 }
 
-/// Its owner makes sure that no work still uses it when it drops.
+impl Backing {
+    fn address(&self) -> usize {
+        match self {
+            Backing::Nothing => ALIGNMENT,
+            Backing::Pageable(Pageable { address, .. })
+            | Backing::Pinned(PinnedPiece { address, .. })
+            | Backing::Pooled(Pooled { address, .. })
+            | Backing::Block(Block { address, .. })
+            | Backing::Supplied(Supplied { address, .. }) => *address,
+        }
+    }
+
+    fn context(&self) -> Option<&Arc<Context>> {
+        match self {
+            Backing::Nothing | Backing::Pageable(_) => None,
+            Backing::Pinned(PinnedPiece { context, .. })
+            | Backing::Pooled(Pooled { context, .. })
+            | Backing::Block(Block { context, .. })
+            | Backing::Supplied(Supplied { context, .. }) => Some(context),
+        }
+    }
+
+    /// Memory of any kind but pageable, usable on any stream.
+    fn in_context(context: &Arc<Context>, memory: Memory, bytes: usize) -> Result<Option<Backing>> {
+        Ok(match (memory, &context.pool) {
+            (Memory::Pinned, _) => PinnedPiece::allocate(context, bytes)?.map(Backing::Pinned),
+            (Memory::Device(_), Some(pool)) => {
+                // SAFETY: no stream is given.
+                unsafe { pool.allocate(context, bytes, None) }?.map(Backing::Pooled)
+            }
+            _ => Block::allocate(context, memory, bytes)?.map(Backing::Block),
+        })
+    }
+}
+
+/// Its owner makes sure that no work still uses it when it drops. Dropping it does not block.
 pub(crate) struct Allocation {
     address: usize,
     bytes: usize,
     memory: Memory,
     backing: Backing,
+    _live: Live,
 }
 
 impl Allocation {
-    /// Pageable memory comes zeroed; the other kinds hold anything.
+    /// Memory that any stream may use. Pageable memory comes zeroed; the other kinds hold anything.
     pub fn new(memory: Memory, bytes: usize) -> Result<Allocation> {
         match memory {
-            Memory::Pageable => Allocation::pageable(bytes),
+            Memory::Pageable => Allocation::obtain(memory, bytes, Shortage::Release, || {
+                Ok(Pageable::allocate(bytes).map(Backing::Pageable))
+            }),
             Memory::Pinned => Allocation::in_context(&Gpu::any()?.context, memory, bytes),
             Memory::Device(gpu) | Memory::Managed(gpu) => {
                 Allocation::in_context(&Gpu::open(gpu)?.context, memory, bytes)
@@ -46,79 +84,94 @@ impl Allocation {
 
     pub fn zeroed(memory: Memory, bytes: usize) -> Result<Allocation> {
         let allocation = Allocation::new(memory, bytes)?;
-        match &allocation.backing {
+        let address = allocation.address;
+        match allocation.backing.context() {
             // SAFETY: the bytes are host memory that nothing else knows of.
-            Backing::Driver(_) if memory == Memory::Pinned => unsafe {
-                ptr::write_bytes(
-                    ptr::with_exposed_provenance_mut::<u8>(allocation.address),
-                    0,
-                    bytes,
-                );
+            Some(_) if memory == Memory::Pinned => unsafe {
+                ptr::write_bytes(ptr::with_exposed_provenance_mut::<u8>(address), 0, bytes);
             },
-            Backing::Driver(context) => context.run_and_wait(|driver, stream| {
+            Some(context) => context.run_and_wait(|driver, stream| {
                 // SAFETY: the stream is live, and nothing else knows of the memory.
-                Ok(unsafe { driver.zero_async(allocation.address as u64, bytes, stream) }?)
+                Ok(unsafe { driver.zero_async(address as u64, bytes, stream) }?)
             })?,
-            _ => {}
+            None => {}
         }
         Ok(allocation)
     }
 
-    fn pageable(bytes: usize) -> Result<Allocation> {
-        let memory = Memory::Pageable;
-        let (address, backing) = if bytes < MAPPED_BYTES {
-            let mut blocks = vec![Block([0; ALIGNMENT]); bytes.div_ceil(ALIGNMENT)];
-            (
-                blocks.as_mut_ptr().expose_provenance(),
-                Backing::Heap(blocks),
-            )
-        } else {
-            let mapping = MmapOptions::new().len(bytes).map_anon();
-            let mapping = MmapRaw::from(mapping.map_err(|_| out_of_memory(memory, bytes))?);
-            // Only advice: without huge pages the memory is the same, and strides miss more.
-            #[cfg(target_os = "linux")]
-            let _ = mapping.advise(memmap2::Advice::HugePage);
-            (
-                mapping.as_mut_ptr().expose_provenance(),
-                Backing::Mapping(mapping),
-            )
-        };
-        Ok(Allocation {
-            address,
-            bytes,
-            memory,
-            backing,
+    /// Memory of any kind but pageable.
+    pub fn in_context(context: &Arc<Context>, memory: Memory, bytes: usize) -> Result<Allocation> {
+        Allocation::obtain(memory, bytes, Shortage::Release, || {
+            Backing::in_context(context, memory, bytes)
         })
     }
 
-    /// Memory of any kind but pageable.
-    pub fn in_context(context: &Arc<Context>, memory: Memory, bytes: usize) -> Result<Allocation> {
-        if bytes == 0 {
-            return Ok(Allocation {
-                address: ALIGNMENT,
-                bytes,
-                memory,
-                backing: Backing::Nothing,
-            });
-        }
-        let _current = context.enter()?;
-        let address = match memory {
-            Memory::Device(_) => context.driver.alloc(bytes),
-            Memory::Managed(_) => context.driver.alloc_managed(bytes),
-            Memory::Pageable | Memory::Pinned => context.driver.alloc_pinned(bytes),
-        };
-        let address = address.map_err(|error| {
-            if error.is_out_of_memory() {
-                out_of_memory(memory, bytes)
-            } else {
-                error.into()
+    /// Device memory that work ordered after this point of `stream` may use. This never waits for
+    /// that stream, or for any other of the user's.
+    ///
+    /// # Safety
+    /// `stream` is a live stream of `context` that is not capturing, and it has passed this point
+    /// when the allocation drops.
+    #[allow(dead_code, reason = "for asynchronous copies")]
+    pub unsafe fn on_stream(
+        context: &Arc<Context>,
+        bytes: usize,
+        stream: cuda::Stream,
+    ) -> Result<Allocation> {
+        let memory = Memory::Device(context.info.index);
+        Allocation::obtain(memory, bytes, Shortage::ReleaseWithoutWaiting, || {
+            let Some(pool) = &context.pool else {
+                return Backing::in_context(context, memory, bytes);
+            };
+            // SAFETY: as the caller promises.
+            Ok(unsafe { pool.allocate(context, bytes, Some(stream)) }?.map(Backing::Pooled))
+        })
+    }
+
+    /// A temporary of the library's own, which any stream may use.
+    pub fn scratch(memory: Memory, bytes: usize) -> Result<Allocation> {
+        match memory {
+            Memory::Device(gpu) => {
+                Allocation::scratch_in(&Gpu::open(gpu)?.context, memory, bytes, Shortage::Release)
             }
-        })?;
+            _ => tagged(Pool::SCRATCH_TAG, || Allocation::new(memory, bytes)),
+        }
+    }
+
+    /// Scratch of any kind but pageable.
+    pub fn scratch_in(
+        context: &Arc<Context>,
+        memory: Memory,
+        bytes: usize,
+        shortage: Shortage,
+    ) -> Result<Allocation> {
+        let allocator = scratch_allocator().filter(|_| matches!(memory, Memory::Device(_)));
+        tagged(Pool::SCRATCH_TAG, || {
+            Allocation::obtain(memory, bytes, shortage, || match &allocator {
+                Some(allocator) => {
+                    Ok(Supplied::allocate(allocator, context, bytes)?.map(Backing::Supplied))
+                }
+                None => Backing::in_context(context, memory, bytes),
+            })
+        })
+    }
+
+    fn obtain(
+        memory: Memory,
+        bytes: usize,
+        shortage: Shortage,
+        attempt: impl FnMut() -> Result<Option<Backing>>,
+    ) -> Result<Allocation> {
+        let backing = match bytes {
+            0 => Backing::Nothing,
+            _ => with_retries(memory, bytes, shortage, attempt)?,
+        };
         Ok(Allocation {
-            address: address as usize,
+            address: backing.address(),
             bytes,
             memory,
-            backing: Backing::Driver(context.clone()),
+            backing,
+            _live: Ledger::of(memory).count_live(bytes),
         })
     }
 
@@ -136,33 +189,27 @@ impl Allocation {
 
     /// Whether the host may touch it while GPUs are busy with other things.
     pub fn is_on_host(&self) -> bool {
-        match (self.memory, &self.backing) {
+        match (self.memory, self.backing.context()) {
             (Memory::Device(_), _) => false,
-            (Memory::Managed(_), Backing::Driver(context)) => context.shares_managed_memory,
+            (Memory::Managed(_), Some(context)) => context.shares_managed_memory,
             _ => true,
         }
     }
 }
 
-fn out_of_memory(memory: Memory, bytes: usize) -> Error {
-    Error::OutOfMemory {
-        memory,
-        bytes: bytes as u128,
-    }
-}
-
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let Backing::Driver(context) = &self.backing else {
+        let Some(context) = self.backing.context() else {
             return;
         };
-        let address = self.address as u64;
-        // SAFETY: this value owns the memory, and its owner has seen all work on it end.
-        context.release(|driver| unsafe {
-            match self.memory {
-                Memory::Pinned => driver.free_pinned(address),
-                _ => driver.free(address),
-            }
-        });
+        // Nothing is cached after closing, and the last allocation takes the context with it.
+        let may_block = context.is_closed() || matches!(self.backing, Backing::Block(_));
+        let backing = mem::replace(&mut self.backing, Backing::Nothing);
+        if janitor::is_forked() {
+            // The memory is the parent's, and its cache may have been inherited locked.
+            mem::forget(backing);
+        } else if may_block {
+            janitor::discard(backing);
+        }
     }
 }

@@ -41,7 +41,7 @@ impl<T: Pod> Buffer<T> {
             )
         };
         let bytes = len as u128 * size_of::<T>() as u128;
-        let bytes = isize::try_from(bytes).map_err(|_| Error::OutOfMemory { memory, bytes })?;
+        let bytes = isize::try_from(bytes).map_err(|_| Error::out_of_memory(memory, bytes))?;
         Ok(Buffer {
             allocation: allocate(memory, bytes as usize)?,
             len,
@@ -51,9 +51,8 @@ impl<T: Pod> Buffer<T> {
 
     /// The elements, copied to the host.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut values = bytemuck::try_zeroed_vec(self.len).map_err(|()| Error::OutOfMemory {
-            memory: Memory::Pageable,
-            bytes: self.allocation.bytes() as u128,
+        let mut values = bytemuck::try_zeroed_vec(self.len).map_err(|()| {
+            Error::out_of_memory(Memory::Pageable, self.allocation.bytes() as u128)
         })?;
         copy(&mut values, self)?;
         Ok(values)

@@ -2,11 +2,25 @@
 
 mod allocation;
 mod buffer;
+mod janitor;
 mod kind;
+mod ledger;
+mod pinning;
+mod pool;
+mod reclaim;
 mod region;
+mod registry;
+mod source;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::Buffer;
 pub use kind::Memory;
+pub use pinning::{PinnedVec, with_pinned};
+pub use pool::{Pool, Statistics};
+pub(crate) use reclaim::{Shortage, release_closed};
 pub(crate) use region::Extent;
 pub use region::{Region, RegionMut};
+pub use source::ScratchAllocator;
+pub(crate) use source::{DevicePool, PinnedCache};

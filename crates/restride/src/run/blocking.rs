@@ -54,7 +54,7 @@ unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
             bytes,
             halves,
         } => {
-            let temporary = Allocation::new(*memory, *bytes)?;
+            let temporary = Allocation::scratch(*memory, *bytes)?;
             let bindings = binding.through(temporary.address());
             // SAFETY: each half is between the caller's memory and a temporary of the planned size.
             halves

@@ -28,14 +28,10 @@ fn a_gpu_that_is_not_there_is_a_clear_error() {
 #[test]
 fn an_impossible_size_is_an_error() {
     for len in [1 << 58, usize::MAX] {
-        let error = Error::OutOfMemory {
-            memory: Memory::Pageable,
-            bytes: len as u128 * 8,
-        };
-        assert_eq!(
-            Buffer::<u64>::zeroed(Memory::Pageable, len).unwrap_err(),
-            error
-        );
+        assert!(matches!(
+            Buffer::<u64>::zeroed(Memory::Pageable, len),
+            Err(Error::OutOfMemory { memory: Memory::Pageable, bytes, .. }) if bytes == len as u128 * 8
+        ));
     }
 }
 
@@ -86,13 +82,10 @@ mod on_gpu {
             Err(Error::MixedMemory { .. })
         ));
         assert_eq!(buffer.as_slice(), Err(Error::NotOnHost { memory: GPU }));
-        assert_eq!(
-            Buffer::<u8>::zeroed(GPU, 1 << 46).unwrap_err(),
-            Error::OutOfMemory {
-                memory: GPU,
-                bytes: 1 << 46
-            }
-        );
+        assert!(matches!(
+            Buffer::<u8>::zeroed(GPU, 1 << 46),
+            Err(Error::OutOfMemory { memory: GPU, bytes, .. }) if bytes == 1 << 46
+        ));
         assert_eq!(buffer.to_vec().unwrap()[99], 99);
     }
 

@@ -1,0 +1,167 @@
+//! Pinning the user's own memory for a while.
+//!
+//! A guard that borrowed the memory could be forgotten, and leave the driver with a registration
+//! over memory that is then freed. So the pin either lasts for a closure or owns the memory.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use bytemuck::Pod;
+
+use super::janitor;
+use super::ledger::{Ledger, Live, Reservation};
+use super::reclaim::{Shortage, with_retries};
+use super::source::unless_out_of_memory;
+use crate::gpu::{Context, Gpu};
+use crate::{Memory, Region, RegionMut, Result, View, ViewMut};
+
+/// Dropping it may wait for the whole GPU.
+struct Registration {
+    address: u64,
+    context: Arc<Context>,
+    _reservation: Reservation,
+}
+
+impl Registration {
+    /// None if there is nothing to do: `values` is empty, or GPUs can already reach it.
+    ///
+    /// # Safety
+    /// `values` stays allocated until the registration drops.
+    unsafe fn new<T: Pod>(values: &mut [T]) -> Result<Option<(Registration, Live)>> {
+        let context = Gpu::any()?.context.clone();
+        let (start, bytes) = (values.as_mut_ptr().cast::<u8>(), size_of_val(values));
+        if bytes == 0 || Memory::of(start, bytes)? != Memory::Pageable {
+            return Ok(None);
+        }
+        let (address, ledger) = (start.expose_provenance() as u64, Ledger::of(Memory::Pinned));
+        let registration = with_retries(Memory::Pinned, bytes, Shortage::Release, || {
+            let Some(reservation) = ledger.reserve(bytes) else {
+                return Ok(None);
+            };
+            let _current = context.enter()?;
+            // SAFETY: the memory is writable, and the caller keeps it.
+            let registered = unsafe { context.driver.register_host(address, bytes) };
+            Ok(unless_out_of_memory(registered)?.map(|()| Registration {
+                address,
+                context: context.clone(),
+                _reservation: reservation,
+            }))
+        })?;
+        Ok(Some((registration, ledger.count_live(bytes))))
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: the registration is ours, and copies borrow the memory from its holder.
+        self.context
+            .release(|driver| unsafe { driver.unregister_host(self.address) });
+    }
+}
+
+/// Pins `values` while `action` runs, so that copies to and from a GPU need no staging. That pays
+/// when they are copied many times. Unpinning may wait for all work on the GPU.
+///
+/// The bytes count in the pinned [`Pool`](crate::Pool). Memory that is already pinned is left so.
+///
+/// ```no_run
+/// use restride::{Buffer, Memory, copy, with_pinned};
+///
+/// let mut frame = vec![0_u8; 64 << 20];
+/// let mut on_gpu = Buffer::<u8>::zeroed(Memory::Device(0), frame.len())?;
+/// with_pinned(&mut frame, |frame| (0..100).try_for_each(|_| copy(&mut on_gpu, &*frame)))??;
+/// # Ok::<(), restride::Error>(())
+/// ```
+///
+/// No borrow of the pinned memory outlasts the pin:
+///
+/// ```compile_fail
+/// let mut values = [0_u8; 4];
+/// let escaped = restride::with_pinned(&mut values, |pinned| pinned);
+/// ```
+pub fn with_pinned<T: Pod, R>(values: &mut [T], action: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+    // SAFETY: the registration drops before the borrow ends, even in a panic.
+    let _pin = unsafe { Registration::new(values) }?;
+    Ok(action(values))
+}
+
+/// A vector that is pinned where it is, and so cannot grow. Its bytes count in the pinned
+/// [`Pool`](crate::Pool). Dropping it does not block.
+pub struct PinnedVec<T: Pod + Send> {
+    values: Vec<T>,
+    pin: Option<(Registration, Live)>,
+}
+
+impl<T: Pod + Send> PinnedVec<T> {
+    /// Pins the elements and takes them out of `values`. After an error they are still there.
+    pub fn take(values: &mut Vec<T>) -> Result<PinnedVec<T>> {
+        // SAFETY: the elements do not move with the vector, which is only freed after unpinning.
+        let pin = unsafe { Registration::new(values) }?;
+        Ok(PinnedVec {
+            values: mem::take(values),
+            pin,
+        })
+    }
+
+    /// Unpins the elements, which may wait for all work on the GPU.
+    pub fn into_vec(mut self) -> Vec<T> {
+        self.pin = None;
+        mem::take(&mut self.values)
+    }
+}
+
+impl<T: Pod + Send> Drop for PinnedVec<T> {
+    fn drop(&mut self) {
+        if let Some((registration, _live)) = self.pin.take() {
+            // A tuple drops in order.
+            janitor::discard((registration, mem::take(&mut self.values)));
+        }
+    }
+}
+
+impl<T: Pod + Send> Deref for PinnedVec<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.values
+    }
+}
+
+impl<T: Pod + Send> DerefMut for PinnedVec<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.values
+    }
+}
+
+impl<T: Pod + Send> fmt::Debug for PinnedVec<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PinnedVec")
+            .field("len", &self.len())
+            .finish()
+    }
+}
+
+impl<'a, T: Pod + Send> From<&'a PinnedVec<T>> for Region<'a> {
+    fn from(values: &'a PinnedVec<T>) -> Self {
+        Region::from(&values[..])
+    }
+}
+
+impl<'a, T: Pod + Send> From<&'a mut PinnedVec<T>> for RegionMut<'a> {
+    fn from(values: &'a mut PinnedVec<T>) -> Self {
+        RegionMut::from(&mut values[..])
+    }
+}
+
+impl<'a, T: Pod + Send> From<&'a PinnedVec<T>> for View<'a> {
+    fn from(values: &'a PinnedVec<T>) -> Self {
+        View::from(&values[..])
+    }
+}
+
+impl<'a, T: Pod + Send> From<&'a mut PinnedVec<T>> for ViewMut<'a> {
+    fn from(values: &'a mut PinnedVec<T>) -> Self {
+        ViewMut::from(&mut values[..])
+    }
+}
