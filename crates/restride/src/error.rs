@@ -97,6 +97,23 @@ pub enum Error {
     },
     #[error("the scratch allocator gave address {address:#x}, not a multiple of {alignment}")]
     MisalignedScratch { address: usize, alignment: usize },
+    #[error(
+        "the {side} is only borrowed, so it could be freed while an asynchronous copy uses it; \
+         put it in a Buffer, or lend it to a scope"
+    )]
+    BorrowedMemory { side: Side },
+    #[error("the destination has {expected} elements, but the iterator has {got}")]
+    IteratorLength { expected: usize, got: usize },
+    #[error("the stream does not belong to the primary context of {device}")]
+    ForeignStream { device: String },
+    #[error("the stream is capturing a graph, so it only takes copies through `Stream::capture`")]
+    StreamIsCapturing,
+    #[error("the copy cannot be captured: {reason}")]
+    CannotCapture { reason: &'static str },
+    #[error("kernel {kernel} was given a buffer in pageable memory, which a GPU cannot reach")]
+    PageableArgument { kernel: String },
+    #[error("could not start a thread: {reason}")]
+    NoThread { reason: String },
     #[error(transparent)]
     Cuda(#[from] CudaError),
 }
@@ -105,6 +122,14 @@ impl Error {
     pub(crate) fn file(path: &Path, reason: impl ToString) -> Error {
         Error::File {
             path: path.to_owned(),
+            reason: reason.to_string(),
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn no_thread(reason: std::io::Error) -> Error {
+        Error::NoThread {
             reason: reason.to_string(),
         }
     }

@@ -32,8 +32,10 @@ mod gpu;
 mod index;
 mod memory;
 mod plan;
+mod profile;
 mod program;
 mod run;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -47,9 +49,11 @@ pub use memory::{
     Buffer, Memory, PinnedVec, Pool, Region, RegionMut, ScratchAllocator, Statistics, with_pinned,
 };
 pub use plan::{Explanation, Plan, explain};
-pub use program::{Kernel, KernelAttributes, Program, ProgramBuilder};
+pub use profile::{CopyRecord, Profile};
+pub use program::{Argument, Grid, Kernel, KernelAttributes, Program, ProgramBuilder};
 pub use restride_cuda::Error as CudaError;
 pub use restride_layout::{LayoutError, Side, Strided};
+pub use stream::{Captured, Event, Scope, Stream, scope};
 pub use transfer::{Transfer, copy, copy_within};
 pub use tuning::{SizeClass, Tuning};
 pub use view::{View, ViewMut};

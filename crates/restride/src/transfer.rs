@@ -1,5 +1,7 @@
 //! A destination and a source that fit together, and the blocking copies.
 
+use crate::index::Entries;
+use crate::memory::{Access, Extent, Tenure, Uses};
 use crate::plan::{Alignment, End};
 use crate::view::Checked;
 use crate::{Error, Plan, RegionMut, Result, Selection, Side, View, ViewMut};
@@ -78,6 +80,42 @@ impl<'a> Transfer<'a> {
             ),
             views,
         })
+    }
+
+    /// The memory that the copy touches, index lists included.
+    fn extents(&self) -> impl Iterator<Item = (Side, &Extent, Access)> {
+        Side::BOTH
+            .into_iter()
+            .zip(&self.views)
+            .flat_map(|(side, view)| {
+                let access = if side == Side::Destination {
+                    Access::Write
+                } else {
+                    Access::Read
+                };
+                let list = match view.selection.entries() {
+                    Some(Entries::Device(list)) => Some((side, &list.extent, Access::Read)),
+                    _ => None,
+                };
+                [(side, &view.extent, access)].into_iter().chain(list)
+            })
+    }
+
+    pub(crate) fn uses(&self) -> Uses {
+        self.extents()
+            .filter_map(|(_, extent, access)| extent.kept_use(access))
+            .collect()
+    }
+
+    /// The uses of an asynchronous copy, which refuses memory that is only borrowed.
+    pub(crate) fn kept_uses(&self) -> Result<Uses> {
+        match self
+            .extents()
+            .find(|(_, extent, _)| matches!(extent.tenure, Tenure::Borrowed))
+        {
+            Some((side, ..)) => Err(Error::BorrowedMemory { side }),
+            None => Ok(self.uses()),
+        }
     }
 
     fn run(self) -> Result<()> {

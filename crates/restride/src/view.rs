@@ -1,9 +1,7 @@
 //! Views: memory with a layout that has been checked against it.
 
-use bytemuck::Pod;
-
 use crate::memory::Extent;
-use crate::{Buffer, Error, Memory, Region, RegionMut, Result, Selection, Side, Strided};
+use crate::{Error, Memory, Region, RegionMut, Result, Selection, Side, Strided};
 
 /// What the two kinds of view have in common.
 #[derive(Clone, Debug)]
@@ -55,11 +53,11 @@ impl<'a> Checked<'a> {
     }
 }
 
-/// The source of a copy. A slice or a [`Buffer`] converts into a one-dimensional view.
+/// The source of a copy. A slice, a buffer or a region converts into a one-dimensional view.
 #[derive(Clone, Debug)]
 pub struct View<'a>(pub(crate) Checked<'a>);
 
-/// The destination of a copy. A slice or a [`Buffer`] converts into a one-dimensional view.
+/// The destination of a copy. A slice, a buffer or a region converts into a one-dimensional view.
 #[derive(Debug)]
 pub struct ViewMut<'a>(pub(crate) Checked<'a>);
 
@@ -88,21 +86,24 @@ impl<'a> ViewMut<'a> {
     }
 }
 
-macro_rules! flat_views {
-    ($($container:ty),*) => {$(
-        impl<'a, T: Pod> From<&'a $container> for View<'a> {
-            fn from(values: &'a $container) -> Self {
-                View::flat(Region::from(values).extent, size_of::<T>(), values.len())
-            }
-        }
-
-        impl<'a, T: Pod> From<&'a mut $container> for ViewMut<'a> {
-            fn from(values: &'a mut $container) -> Self {
-                let len = values.len();
-                ViewMut(Checked::flat(RegionMut::from(values).extent, size_of::<T>(), len))
-            }
-        }
-    )*};
+impl<'a, R: Into<Region<'a>>> From<R> for View<'a> {
+    fn from(memory: R) -> Self {
+        let Region {
+            extent,
+            elements: (size, len),
+            ..
+        } = memory.into();
+        View::flat(extent, size, len)
+    }
 }
 
-flat_views!([T], Vec<T>, Buffer<T>);
+impl<'a, R: Into<RegionMut<'a>>> From<R> for ViewMut<'a> {
+    fn from(memory: R) -> Self {
+        let RegionMut {
+            extent,
+            elements: (size, len),
+            ..
+        } = memory.into();
+        ViewMut(Checked::flat(extent, size, len))
+    }
+}

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use self::choice::{Wanted, choose};
 pub use self::info::{DeviceInfo, HostInfo, compiler_version, devices, host_info};
+use crate::gpu::Gpu;
 use crate::{CudaError, Error, Memory, Result};
 
 /// The host or a GPU. It is cheap to clone, and choosing one creates no CUDA context.
@@ -71,6 +72,15 @@ impl Device {
     /// The GPU's name and limits; none for the host, which [`host_info`] describes.
     pub fn info(&self) -> Option<&DeviceInfo> {
         self.gpu.as_deref()
+    }
+
+    /// Waits for the work on this GPU's streams, then gives back all that the library keeps for
+    /// it: staging, cached memory, kernels, and its reference to the context.
+    ///
+    /// Buffers, streams and programs that are still alive stay valid, and give their share back
+    /// when they drop. Using the GPU again opens it afresh.
+    pub fn close(&self) {
+        self.index().into_iter().for_each(Gpu::close);
     }
 }
 

@@ -4,14 +4,17 @@
 //! when memory is short, and a lease is a power of two of them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Context;
 use crate::memory::{Allocation, Shortage};
+use crate::stream::retire_finished;
 use crate::{Error, Memory, Result};
 
 const UNITS: usize = u64::BITS as usize;
+const RETIREMENT_PAUSE: Duration = Duration::from_millis(5);
 
 pub(crate) struct Arena {
     context: Arc<Context>,
@@ -29,6 +32,7 @@ struct State {
     in_transit: usize,
     /// How often slabs have been freed.
     releases: u64,
+    waiters: usize,
 }
 
 impl State {
@@ -72,9 +76,18 @@ impl Arena {
         }
     }
 
-    /// Up to `wanted` leases of `bytes`, which must fit a slab. If there is room for none, this
-    /// waits for one.
+    /// Up to `wanted` leases of `bytes`, which must fit a slab, and no more than half of what is
+    /// free, so that others get some too. If there is room for none, this waits for one.
     pub fn lease_some(self: &Arc<Self>, bytes: usize, wanted: usize) -> Result<Vec<Lease>> {
+        let leased: u32 = self
+            .state
+            .lock()
+            .slabs
+            .iter()
+            .map(|slab| slab.leased.count_ones())
+            .sum();
+        let share = (self.most_units - leased as usize) / 2 / self.units_for(bytes);
+        let wanted = wanted.min(share.max(1));
         let mut leases = Vec::with_capacity(wanted);
         while leases.len() < wanted {
             match self.take(bytes, leases.is_empty()) {
@@ -93,6 +106,24 @@ impl Arena {
                 return Ok(lease);
             }
         }
+    }
+
+    fn units_for(&self, bytes: usize) -> usize {
+        bytes.div_ceil(self.unit_bytes).next_power_of_two()
+    }
+
+    /// Whether a thread is waiting for a lease.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.state.lock().waiters > 0
+    }
+
+    /// Waits for a change. The waiter retires too, since it may be the thread that usually does.
+    fn wait(&self, state: &mut MutexGuard<'_, State>) {
+        state.waiters += 1;
+        if self.changed.wait_for(state, RETIREMENT_PAUSE).timed_out() {
+            MutexGuard::unlocked(state, retire_finished);
+        }
+        state.waiters -= 1;
     }
 
     pub(super) fn memory(&self) -> Memory {
@@ -122,7 +153,7 @@ impl Arena {
 
     /// A lease that is not `needed` is only taken if that costs no waiting and no cached memory.
     fn take(self: &Arc<Self>, bytes: usize, needed: bool) -> Result<Option<Lease>> {
-        let count = bytes.div_ceil(self.unit_bytes).next_power_of_two();
+        let count = self.units_for(bytes);
         let mut state = self.state.lock();
         // Why growing failed, since the last wait.
         let mut failure = None;
@@ -153,7 +184,7 @@ impl Arena {
             let is_worth_waiting = state.units() > 0 && self.most_units != Arena::UNBOUNDED;
             match failure.take() {
                 Some(error) if !is_worth_waiting => return Err(error),
-                _ => self.changed.wait(&mut state),
+                _ => self.wait(&mut state),
             }
         }
     }

@@ -22,6 +22,7 @@ pub(crate) struct Context {
     raw: cuda::Context,
     closed: AtomicBool,
     spare_streams: Mutex<Vec<cuda::Stream>>,
+    spare_events: Mutex<Vec<cuda::Event>>,
 }
 
 /// See [`Context::enter`].
@@ -50,6 +51,7 @@ impl Context {
             pinned: PinnedCache::default(),
             closed: AtomicBool::new(false),
             spare_streams: Mutex::default(),
+            spare_events: Mutex::default(),
         };
         if driver.attribute(index, DeviceAttribute::MemoryPools)? != 0 {
             context.pool = Some(DevicePool::create(&context)?);
@@ -66,21 +68,27 @@ impl Context {
         ALL.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Stops memory from being cached, and destroys the spare streams. The context still works.
+    /// Stops memory from being cached, and destroys spare streams and events.
+    /// The context still works.
     pub(super) fn close(&self) {
         self.closed.store(true, Ordering::SeqCst);
-        let streams = std::mem::take(&mut *self.spare_streams.lock());
-        self.destroy_streams(streams);
+        self.destroy_spares();
     }
 
     pub fn is_closed(&self) -> bool {
         self.closed.load(Ordering::SeqCst)
     }
 
-    fn destroy_streams(&self, spare: Vec<cuda::Stream>) {
-        for stream in spare {
+    fn destroy_spares(&self) {
+        let streams = std::mem::take(&mut *self.spare_streams.lock());
+        for stream in streams {
             // SAFETY: the stream is ours, and is neither on loan nor listed any more.
             self.release(|driver| unsafe { driver.destroy_stream(stream) });
+        }
+        let events = std::mem::take(&mut *self.spare_events.lock());
+        for event in events {
+            // SAFETY: the same.
+            self.release(|driver| unsafe { driver.destroy_event(event) });
         }
     }
 
@@ -122,6 +130,16 @@ impl Context {
         })
     }
 
+    /// An event that nobody else records until it is dropped. The context is current.
+    pub fn spare_event(self: &Arc<Self>) -> Result<SpareEvent> {
+        let spare = self.spare_events.lock().pop();
+        let raw = spare.map_or_else(|| self.driver.create_event(false), Ok)?;
+        Ok(SpareEvent {
+            raw,
+            context: self.clone(),
+        })
+    }
+
     /// Lets `enqueue` put work on a spare stream, with the context current, and waits for that
     /// work even if `enqueue` fails halfway.
     pub fn run_and_wait(
@@ -138,8 +156,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        let streams = std::mem::take(self.spare_streams.get_mut());
-        self.destroy_streams(streams);
+        self.destroy_spares();
         if let Some(pool) = self.pool.take() {
             self.release(|driver| pool.destroy(driver));
         }
@@ -168,5 +185,33 @@ impl SpareStream {
 impl Drop for SpareStream {
     fn drop(&mut self) {
         self.context.spare_streams.lock().push(self.raw);
+    }
+}
+
+/// An event on loan from its context. Waits that were enqueued on it outlast the loan.
+pub(crate) struct SpareEvent {
+    pub raw: cuda::Event,
+    context: Arc<Context>,
+}
+
+impl SpareEvent {
+    /// Whether its stream has passed it; if `blocking`, once it has.
+    pub fn has_happened(&self, blocking: bool) -> Result<bool> {
+        let driver = self.context.driver;
+        let _relaxed = driver.relax_capture()?;
+        // SAFETY: the context keeps its events until it drops.
+        Ok(unsafe {
+            if blocking {
+                driver.synchronize_event(self.raw).map(|()| true)
+            } else {
+                driver.event_is_done(self.raw)
+            }
+        }?)
+    }
+}
+
+impl Drop for SpareEvent {
+    fn drop(&mut self) {
+        self.context.spare_events.lock().push(self.raw);
     }
 }

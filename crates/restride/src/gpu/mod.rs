@@ -4,6 +4,7 @@ mod arena;
 mod context;
 mod enqueue;
 mod modules;
+mod queue;
 pub(crate) mod source;
 
 use std::sync::Arc;
@@ -12,10 +13,11 @@ use parking_lot::RwLock;
 use restride_cuda::{driver, running_driver};
 
 pub(crate) use self::arena::{Arena, Lease};
-pub(crate) use self::context::{Context, SpareStream};
+pub(crate) use self::context::{Context, Current, SpareEvent, SpareStream};
 use self::modules::Modules;
+pub(crate) use self::queue::{Gate, Line, Queue};
 use crate::memory::release_closed;
-use crate::plan::{Engine, LARGEST_CHUNK, Route};
+use crate::plan::{Engine, LARGEST_CHUNK, Route, Step};
 use crate::{DeviceInfo, Memory, Result};
 
 /// Slabs of pinned slots, and as many of device scratch: 256 MiB in all.
@@ -77,12 +79,11 @@ impl Gpu {
 
     /// Gives back all that is kept for a GPU, which may wait for all work on it. What is still in
     /// use stays valid, and goes back with its last owner. The next `open` starts afresh.
-    #[allow(dead_code, reason = "for closing a device")]
     pub fn close(ordinal: u32) {
         if running_driver().is_none() {
             return;
         }
-        retire_finished();
+        crate::stream::retire_all_on(ordinal);
         let is_chosen = |gpu: &mut Arc<Gpu>| gpu.context.info.index == ordinal;
         let Some(gpu) = OPEN.write().extract_if(.., is_chosen).next() else {
             return;
@@ -103,23 +104,29 @@ impl Gpu {
             .for_each(Arena::release_idle);
     }
 
+    /// Whether some copy is waiting for staging memory.
+    pub fn staging_is_awaited(&self) -> bool {
+        self.slots.is_awaited() || self.scratch.is_awaited()
+    }
+
+    /// Compiles and loads the step's kernel, if it has one.
+    pub fn load_kernel(&self, step: &Step) -> Result<()> {
+        step.launch().map_or(Ok(()), |launch| {
+            self.modules.function(launch.class).map(drop)
+        })
+    }
+
     fn arenas(&self) -> [&Arena; 3] {
         [&self.slots, &self.scratch, &self.reports]
     }
 }
 
-/// Releases what finished copies still keep alive. Any allocation may call this, even in a forked
-/// child.
-pub(crate) fn retire_finished() {}
-
 /// Makes sure that a failure to compile or load comes before any byte moves.
 pub(crate) fn load_kernels(route: &Route) -> Result<()> {
     let mut result = Ok(());
     route.for_each_step(&mut |step| {
-        if let (Ok(()), Engine::Kernel { gpu, launch }) = (&result, &step.engine) {
-            result = Gpu::open(*gpu)
-                .and_then(|gpu| gpu.modules.function(launch.class))
-                .map(drop);
+        if let (Ok(()), Engine::Kernel { gpu, .. }) = (&result, &step.engine) {
+            result = Gpu::open(*gpu).and_then(|gpu| gpu.load_kernel(step));
         }
     });
     result

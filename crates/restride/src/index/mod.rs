@@ -41,7 +41,7 @@ pub(crate) enum Entries {
     Device(DeviceList),
 }
 
-/// Aligned entries in device or managed memory.
+/// Aligned entries in device or managed memory, or in a host buffer that is still being written.
 #[derive(Clone, Debug)]
 pub(crate) struct DeviceList {
     pub extent: Extent,
@@ -98,9 +98,10 @@ impl DeviceList {
         self.extent.memory?.gpu()
     }
 
+    /// The caller has waited for the work that writes the list.
     pub fn download(&self) -> Result<IndexList> {
         let view = View::flat(
-            self.extent.clone(),
+            self.extent.promised(),
             if self.wide { 8 } else { 4 },
             self.len(),
         );
@@ -147,9 +148,9 @@ impl<I: IndexType> From<&Vec<I>> for Index<'_> {
 
 impl<'a, I: IndexType> From<&'a Buffer<I>> for Index<'a> {
     fn from(buffer: &'a Buffer<I>) -> Self {
-        match buffer.memory().gpu().is_none().then(|| buffer.as_slice()) {
-            Some(Ok(entries)) => entries.into(),
-            _ => Index::on_device::<I>(buffer.extent()),
+        match buffer.settled_slice() {
+            Some(entries) => entries.into(),
+            None => Index::on_device::<I>(buffer.extent()),
         }
     }
 }

@@ -62,7 +62,6 @@ impl Backing {
 /// Its owner makes sure that no work still uses it when it drops. Dropping it does not block.
 pub(crate) struct Allocation {
     address: usize,
-    bytes: usize,
     memory: Memory,
     backing: Backing,
     _live: Live,
@@ -112,7 +111,6 @@ impl Allocation {
     /// # Safety
     /// `stream` is a live stream of `context` that is not capturing, and it has passed this point
     /// when the allocation drops.
-    #[allow(dead_code, reason = "for asynchronous copies")]
     pub unsafe fn on_stream(
         context: &Arc<Context>,
         bytes: usize,
@@ -168,7 +166,6 @@ impl Allocation {
         };
         Ok(Allocation {
             address: backing.address(),
-            bytes,
             memory,
             backing,
             _live: Ledger::of(memory).count_live(bytes),
@@ -177,14 +174,6 @@ impl Allocation {
 
     pub fn address(&self) -> usize {
         self.address
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub fn memory(&self) -> Memory {
-        self.memory
     }
 
     /// Whether the host may touch it while GPUs are busy with other things.

@@ -1,18 +1,28 @@
-//! Typed memory that the library allocates.
+//! Typed memory that the library owns.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
 use super::allocation::{ALIGNMENT, Allocation};
+use super::keeper::{Access, Keeper, Tenure};
 use super::region::Extent;
+use crate::stream::Predecessors;
 use crate::{Error, Memory, Result, copy};
 
-/// An array of plain data in any kind of [`Memory`].
+/// An array of plain data in any kind of [`Memory`]. A `Vec` converts into one without copying.
+///
+/// A buffer knows the asynchronous copies and kernels that use it. Later ones are ordered after
+/// them, on any stream; the host waits for them before it touches the elements; and if the buffer
+/// is dropped, its memory lives until they end.
 pub struct Buffer<T> {
-    allocation: Allocation,
+    address: usize,
     len: usize,
+    memory: Memory,
+    is_on_host: bool,
+    keeper: Arc<Keeper>,
     _elements: PhantomData<T>,
 }
 
@@ -29,10 +39,11 @@ impl<T: Pod> Buffer<T> {
         Ok(buffer)
     }
 
-    fn allocate(
+    /// The caller fills whatever `allocate` leaves unset, before users see the buffer.
+    pub(crate) fn allocate(
         memory: Memory,
         len: usize,
-        allocate: fn(Memory, usize) -> Result<Allocation>,
+        allocate: impl FnOnce(Memory, usize) -> Result<Allocation>,
     ) -> Result<Buffer<T>> {
         const {
             assert!(
@@ -42,43 +53,66 @@ impl<T: Pod> Buffer<T> {
         };
         let bytes = len as u128 * size_of::<T>() as u128;
         let bytes = isize::try_from(bytes).map_err(|_| Error::out_of_memory(memory, bytes))?;
+        let allocation = allocate(memory, bytes as usize)?;
         Ok(Buffer {
-            allocation: allocate(memory, bytes as usize)?,
+            address: allocation.address(),
             len,
+            memory,
+            is_on_host: allocation.is_on_host(),
+            keeper: Keeper::owning(allocation),
             _elements: PhantomData,
         })
     }
 
     /// The elements, copied to the host.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut values = bytemuck::try_zeroed_vec(self.len).map_err(|()| {
-            Error::out_of_memory(Memory::Pageable, self.allocation.bytes() as u128)
-        })?;
+        let mut values = bytemuck::try_zeroed_vec(self.len)
+            .map_err(|()| Error::out_of_memory(Memory::Pageable, self.extent().len as u128))?;
         copy(&mut values, self)?;
+        Ok(values)
+    }
+
+    /// The `Vec` that this buffer was made from, or else a copy. The buffer is left empty, but
+    /// after an error it is unchanged.
+    pub fn take_vec(&mut self) -> Result<Vec<T>> {
+        self.keeper.wait(Access::Write)?;
+        let values = self.keeper.take_owner().map_or_else(|| self.to_vec(), Ok)?;
+        (self.address, self.len, self.keeper) = (ALIGNMENT, 0, Arc::default());
         Ok(values)
     }
 
     /// The elements in place, or an error if the host cannot reach them.
     pub fn as_slice(&self) -> Result<&[T]> {
-        self.check_on_host()?;
-        // SAFETY: the memory is aligned, initialised plain data, borrowed with `self`.
+        self.wait_on_host(Access::Read)?;
+        // SAFETY: the memory is aligned, initialised plain data. No write is pending, and none can
+        // be submitted while `self` is borrowed.
         Ok(unsafe { slice::from_raw_parts(self.as_ptr(), self.len) })
     }
 
     /// The elements in place, or an error if the host cannot reach them.
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
-        self.check_on_host()?;
-        // SAFETY: the memory is aligned, initialised plain data, borrowed uniquely with `self`.
+        self.wait_on_host(Access::Write)?;
+        // SAFETY: the memory is aligned, initialised plain data. No work is pending, and none can
+        // be submitted while `self` is borrowed.
         Ok(unsafe { slice::from_raw_parts_mut(self.as_mut_ptr(), self.len) })
     }
 
-    fn check_on_host(&self) -> Result<()> {
-        self.allocation
-            .is_on_host()
-            .then_some(())
-            .ok_or(Error::NotOnHost {
-                memory: self.memory(),
-            })
+    /// The elements, if they are in host memory and neither a write nor its error is pending.
+    pub(crate) fn settled_slice(&self) -> Option<&[T]> {
+        let mut hazards = Predecessors::new();
+        self.keeper.hazards(Access::Read, &mut hazards);
+        (self.memory.gpu().is_none() && hazards.is_empty())
+            .then(|| self.as_slice().ok())
+            .flatten()
+    }
+
+    fn wait_on_host(&self, access: Access) -> Result<()> {
+        if !self.is_on_host {
+            return Err(Error::NotOnHost {
+                memory: self.memory,
+            });
+        }
+        self.keeper.wait(access)
     }
 }
 
@@ -95,12 +129,13 @@ impl<T> Buffer<T> {
 
     /// Where the elements are.
     pub fn memory(&self) -> Memory {
-        self.allocation.memory()
+        self.memory
     }
 
-    /// The address of the first element, which for device memory only a GPU can follow.
+    /// The address of the first element, which for device memory only a GPU can follow. The buffer
+    /// knows nothing of work that uses it.
     pub fn as_ptr(&self) -> *const T {
-        ptr::with_exposed_provenance(self.allocation.address())
+        ptr::with_exposed_provenance(self.address)
     }
 
     /// The address of the first element, for writing.
@@ -110,9 +145,23 @@ impl<T> Buffer<T> {
 
     pub(crate) fn extent(&self) -> Extent {
         Extent {
-            address: self.allocation.address(),
-            len: self.allocation.bytes(),
-            memory: Some(self.memory()),
+            address: self.address,
+            len: self.len * size_of::<T>(),
+            memory: Some(self.memory),
+            tenure: Tenure::Kept(self.keeper.clone()),
+        }
+    }
+}
+
+impl<T: Pod + Send> From<Vec<T>> for Buffer<T> {
+    fn from(mut values: Vec<T>) -> Buffer<T> {
+        Buffer {
+            address: values.as_mut_ptr().expose_provenance(),
+            len: values.len(),
+            memory: Memory::Pageable,
+            is_on_host: true,
+            keeper: Keeper::owning(values),
+            _elements: PhantomData,
         }
     }
 }
@@ -120,7 +169,7 @@ impl<T> Buffer<T> {
 impl<T> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Buffer")
-            .field("memory", &self.memory())
+            .field("memory", &self.memory)
             .field("len", &self.len)
             .finish()
     }

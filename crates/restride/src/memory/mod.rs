@@ -3,6 +3,7 @@
 mod allocation;
 mod buffer;
 mod janitor;
+mod keeper;
 mod kind;
 mod ledger;
 mod pinning;
@@ -16,6 +17,7 @@ mod tests;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::Buffer;
+pub(crate) use keeper::{Access, Keeper, Tenure, Uses};
 pub use kind::Memory;
 pub use pinning::{PinnedVec, with_pinned};
 pub use pool::{Pool, Statistics};

@@ -14,7 +14,7 @@ use super::ledger::{Ledger, Live, Reservation};
 use super::reclaim::{Shortage, with_retries};
 use super::source::unless_out_of_memory;
 use crate::gpu::{Context, Gpu};
-use crate::{Memory, Region, RegionMut, Result, View, ViewMut};
+use crate::{Memory, Region, RegionMut, Result};
 
 /// Dropping it may wait for the whole GPU.
 struct Registration {
@@ -151,17 +151,5 @@ impl<'a, T: Pod + Send> From<&'a PinnedVec<T>> for Region<'a> {
 impl<'a, T: Pod + Send> From<&'a mut PinnedVec<T>> for RegionMut<'a> {
     fn from(values: &'a mut PinnedVec<T>) -> Self {
         RegionMut::from(&mut values[..])
-    }
-}
-
-impl<'a, T: Pod + Send> From<&'a PinnedVec<T>> for View<'a> {
-    fn from(values: &'a PinnedVec<T>) -> Self {
-        View::from(&values[..])
-    }
-}
-
-impl<'a, T: Pod + Send> From<&'a mut PinnedVec<T>> for ViewMut<'a> {
-    fn from(values: &'a mut PinnedVec<T>) -> Self {
-        ViewMut::from(&mut values[..])
     }
 }

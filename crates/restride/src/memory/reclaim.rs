@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::janitor;
-use crate::gpu::{self, Context, Gpu};
+use crate::gpu::{Context, Gpu};
 use crate::{Error, Memory, Result};
 
 /// Bounds the retries of a thread whose room other threads keep taking.
@@ -44,7 +44,7 @@ pub(super) fn with_retries<T>(
 /// Says whether there were cached pinned blocks. They count towards the cap, and other threads may
 /// cache more before the caller has tried again.
 pub(super) fn release_cached(memory: Memory, may_wait: bool) -> bool {
-    gpu::retire_finished();
+    crate::stream::retire_finished();
     if memory == Memory::Pageable || janitor::is_forked() {
         return false;
     }

@@ -1,9 +1,11 @@
 //! Borrowed memory of any kind, with no layout yet.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::keeper::{Access, Keeper, Tenure};
 use crate::gpu::Gpu;
 use crate::{Buffer, Error, Memory, Result};
 
@@ -14,6 +16,7 @@ pub(crate) struct Extent {
     pub len: usize,
     /// None for host memory that a copy asks the driver about, if the answer matters.
     pub memory: Option<Memory>,
+    pub tenure: Tenure,
 }
 
 impl Extent {
@@ -22,12 +25,28 @@ impl Extent {
             address,
             len,
             memory: None,
+            tenure: Tenure::Borrowed,
+        }
+    }
+
+    /// The same bytes, for a user who sees to their lifetime and to the order of work on them.
+    pub fn promised(&self) -> Extent {
+        Extent {
+            tenure: Tenure::Promised,
+            ..*self
+        }
+    }
+
+    pub fn kept_use(&self, access: Access) -> Option<(Arc<Keeper>, Access)> {
+        match &self.tenure {
+            Tenure::Kept(keeper) => Some((keeper.clone(), access)),
+            Tenure::Borrowed | Tenure::Promised => None,
         }
     }
 
     fn classified(address: usize, len: usize) -> Result<Extent> {
         if len == 0 {
-            return Ok(Extent::on_host(address, len));
+            return Ok(Extent::on_host(address, len).promised());
         }
         let (memory, owner) = Memory::classify(address, len)?;
         if let (Memory::Device(gpu), Some(owner)) = (memory, owner)
@@ -40,14 +59,19 @@ impl Extent {
             address,
             len,
             memory: Some(memory).filter(|&memory| memory != Memory::Pageable),
+            tenure: Tenure::Promised,
         })
     }
 }
+
+/// The size and the number of a region's elements, for viewing it whole.
+pub(crate) type Elements = (usize, usize);
 
 /// Memory that a [`View`](crate::View) can read: a slice, a [`Buffer`] or a raw range.
 #[derive(Clone, Debug)]
 pub struct Region<'a> {
     pub(crate) extent: Extent,
+    pub(crate) elements: Elements,
     _borrow: PhantomData<&'a [u8]>,
 }
 
@@ -61,13 +85,15 @@ pub struct Region<'a> {
 #[derive(Debug)]
 pub struct RegionMut<'a> {
     pub(crate) extent: Extent,
+    pub(crate) elements: Elements,
     _borrow: PhantomData<&'a mut [u8]>,
 }
 
 impl<'a> Region<'a> {
-    fn new(extent: Extent) -> Region<'a> {
+    fn new(extent: Extent, elements: Elements) -> Region<'a> {
         Region {
             extent,
+            elements,
             _borrow: PhantomData,
         }
     }
@@ -75,21 +101,22 @@ impl<'a> Region<'a> {
     /// The `len` bytes at `address`, of whichever kind [`Memory::of`] finds.
     ///
     /// # Safety
-    /// For `'a`, the bytes that views of the region name are allocated and of that kind, and
-    /// nothing writes them while a copy reads them: GPU work that produces them has ended, or is
-    /// ordered before the copy.
+    /// Until every copy of them has ended, the bytes that views of the region name are allocated
+    /// and of that kind. Nothing writes them while a copy reads them: GPU work that produces them
+    /// has ended, or is ordered before the copy.
     pub unsafe fn from_raw_parts(address: *const u8, len: usize) -> Result<Region<'a>> {
-        Ok(Region::new(Extent::classified(
-            address.expose_provenance(),
-            len,
-        )?))
+        Ok(Region::new(
+            Extent::classified(address.expose_provenance(), len)?,
+            (1, len),
+        ))
     }
 }
 
 impl<'a> RegionMut<'a> {
-    fn new(extent: Extent) -> RegionMut<'a> {
+    fn new(extent: Extent, elements: Elements) -> RegionMut<'a> {
         RegionMut {
             extent,
+            elements,
             _borrow: PhantomData,
         }
     }
@@ -101,29 +128,29 @@ impl<'a> RegionMut<'a> {
     /// As for [`Region::from_raw_parts`]. Also, the bytes that views name may be written with any
     /// values, and nothing else reads them while a copy writes them.
     pub unsafe fn from_raw_parts(address: *mut u8, len: usize) -> Result<RegionMut<'a>> {
-        Ok(RegionMut::new(Extent::classified(
-            address.expose_provenance(),
-            len,
-        )?))
+        Ok(RegionMut::new(
+            Extent::classified(address.expose_provenance(), len)?,
+            (1, len),
+        ))
     }
 }
 
 impl<'a, T: Pod> From<&'a [T]> for Region<'a> {
     fn from(values: &'a [T]) -> Self {
-        Region::new(Extent::on_host(
-            values.as_ptr().expose_provenance(),
-            size_of_val(values),
-        ))
+        Region::new(
+            Extent::on_host(values.as_ptr().expose_provenance(), size_of_val(values)),
+            (size_of::<T>(), values.len()),
+        )
     }
 }
 
 impl<'a, T: Pod> From<&'a mut [T]> for RegionMut<'a> {
     fn from(values: &'a mut [T]) -> Self {
         let len = size_of_val(values);
-        RegionMut::new(Extent::on_host(
-            values.as_mut_ptr().expose_provenance(),
-            len,
-        ))
+        RegionMut::new(
+            Extent::on_host(values.as_mut_ptr().expose_provenance(), len),
+            (size_of::<T>(), values.len()),
+        )
     }
 }
 
@@ -141,13 +168,13 @@ impl<'a, T: Pod> From<&'a mut Vec<T>> for RegionMut<'a> {
 
 impl<'a, T: Pod> From<&'a Buffer<T>> for Region<'a> {
     fn from(buffer: &'a Buffer<T>) -> Self {
-        Region::new(buffer.extent())
+        Region::new(buffer.extent(), (size_of::<T>(), buffer.len()))
     }
 }
 
 impl<'a, T: Pod> From<&'a mut Buffer<T>> for RegionMut<'a> {
     fn from(buffer: &'a mut Buffer<T>) -> Self {
-        RegionMut::new(buffer.extent())
+        RegionMut::new(buffer.extent(), (size_of::<T>(), buffer.len()))
     }
 }
 
@@ -159,12 +186,12 @@ impl<'a> From<&'a Region<'_>> for Region<'a> {
 
 impl<'a> From<&'a RegionMut<'_>> for Region<'a> {
     fn from(region: &'a RegionMut<'_>) -> Self {
-        Region::new(region.extent.clone())
+        Region::new(region.extent.clone(), region.elements)
     }
 }
 
 impl<'a> From<&'a mut RegionMut<'_>> for RegionMut<'a> {
     fn from(region: &'a mut RegionMut<'_>) -> Self {
-        RegionMut::new(region.extent.clone())
+        RegionMut::new(region.extent.clone(), region.elements)
     }
 }

@@ -51,11 +51,7 @@ impl Explanation {
         let [dst, src] = request.ends;
         let mut explanation = Explanation {
             route: name(route).to_owned(),
-            bytes: if request.nest.is_empty() {
-                0
-            } else {
-                request.nest.bytes()
-            },
+            bytes: request.bytes(),
             memories: format!("{} to {}", src.memory, dst.memory),
             ..Explanation::default()
         };

@@ -8,6 +8,8 @@ mod request;
 mod route;
 mod staged;
 
+use crate::tuning::Sizes;
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -68,15 +70,29 @@ impl Plan {
     /// Runs `transfer`, and returns when that is done. If its layouts, alignment, overlap or kinds
     /// of memory are not those planned for, it is planned afresh.
     pub fn run(&self, transfer: Transfer<'_>) -> Result<()> {
-        if self.fits(&transfer) {
-            return run::blocking(self, &transfer);
+        run::blocking(&*self.fitted_to(&transfer)?, &transfer)
+    }
+
+    /// This plan if it fits `transfer`, or else one that does.
+    pub(crate) fn fitted_to(&self, transfer: &Transfer<'_>) -> Result<Cow<'_, Plan>> {
+        if self.fits(transfer) {
+            Ok(Cow::Borrowed(self))
+        } else {
+            Plan::recent(transfer).map(Cow::Owned)
         }
-        run::blocking(&Plan::recent(&transfer)?, &transfer)
     }
 
     /// What [`Plan::run`] does. Printing a plan prints this.
     pub fn explain(&self) -> Explanation {
-        Explanation::new(self.request(), self.route(Drive::Blocking))
+        self.explain_as(Drive::Blocking)
+    }
+
+    pub(crate) fn explain_as(&self, drive: Drive) -> Explanation {
+        Explanation::new(self.request(), self.route(drive))
+    }
+
+    pub(crate) fn sizes(&self) -> &Sizes {
+        &self.0.machine.sizes
     }
 
     /// One of this thread's latest plans, or else a new one.

@@ -79,6 +79,15 @@ impl Request {
         self.ends[side as usize]
     }
 
+    /// The number of bytes written.
+    pub fn bytes(&self) -> usize {
+        if self.nest.is_empty() {
+            0
+        } else {
+            self.nest.bytes()
+        }
+    }
+
     /// A part of this copy, between other ends.
     pub fn part(&self, nest: Nest, dst: End, src: End) -> Request {
         Request {

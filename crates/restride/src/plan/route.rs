@@ -4,7 +4,7 @@ use restride_layout::{Axis, LIST_SLOTS, Nest, Side};
 
 use super::kernel::{Launch, Reach};
 use super::request::{Drive, End, Machine, Request};
-use super::staged::Staged;
+use super::staged::{CACHE_LINE, Staged};
 use crate::Memory;
 use crate::cpu::{Options, Program};
 
@@ -148,13 +148,21 @@ impl Route {
         let Some(launch) = direct.launch().filter(|_| drive != Drive::Captured) else {
             return Route::Direct(direct);
         };
-        // Each piece of host memory is a transaction of its own on the link.
+        // Each piece that a kernel writes is a transaction of its own on the link, where the CPU
+        // pays by the cache line. A kernel's reads merge, so it always wins those.
         let piece = nest.piece(host);
-        if piece < sizes.link_piece && nest.bytes() / piece >= sizes.link_short_pieces {
+        let pieces = nest.bytes() / piece;
+        let share_lines = nest.span(host, &request.bounds).len() / pieces < CACHE_LINE;
+        if host == Side::Destination
+            && share_lines
+            && piece < sizes.link_piece
+            && pieces >= sizes.link_short_pieces
+        {
             return through_cpu();
         }
         let repeats_reads = host == Side::Source && nest.axes.iter().any(Axis::is_broadcast);
-        if nest.bytes() >= sizes.link_staging_bytes && (repeats_reads || !launch.fills_link()) {
+        let wastes_link = piece >= CACHE_LINE && !launch.fills_link();
+        if nest.bytes() >= sizes.link_staging_bytes && (repeats_reads || wastes_link) {
             return Route::Staged(Staged::through_scratch(&request, gpu, host, machine));
         }
         Route::Direct(direct)

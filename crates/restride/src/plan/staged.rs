@@ -14,7 +14,7 @@ use crate::cpu::Options;
 pub(crate) const LARGEST_CHUNK: usize = 16 << 20;
 /// Chunks that a queued copy has under way at once.
 const QUEUED_SLOTS: usize = 4;
-const CACHE_LINE: usize = 64;
+pub(super) const CACHE_LINE: usize = 64;
 
 /// A place on a chunk's way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,13 +60,17 @@ impl Staged {
     ) -> Staged {
         let (nest, sizes) = (&request.nest, &machine.sizes);
         let threads = machine.threads.min(sizes.pipeline_threads);
+        let is_upload = host == Side::Source;
+        let lane_chunk = if is_upload {
+            sizes.upload_chunk
+        } else {
+            sizes.download_chunk
+        };
         // Short pieces cost the CPU a cache line each, so fewer bytes make a worthwhile chunk.
         let smallest = sizes.smallest_chunk * nest.piece(host).min(CACHE_LINE) / CACHE_LINE;
         let (limit, lanes, threads_per_chunk) = match drive {
             Drive::Blocking => (
-                (nest.bytes() / (4 * threads))
-                    .max(smallest)
-                    .min(sizes.lane_chunk),
+                (nest.bytes() / (4 * threads)).max(smallest).min(lane_chunk),
                 threads,
                 1,
             ),
@@ -84,7 +88,6 @@ impl Staged {
             simd: machine.simd,
             streaming,
         };
-        let is_upload = host == Side::Source;
         let way = |[pack, unpack]: [Request; 2]| {
             if is_upload {
                 let mut hops = vec![hop(

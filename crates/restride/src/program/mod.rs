@@ -2,12 +2,14 @@
 
 mod builder;
 mod kernel;
+mod launch;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use self::builder::ProgramBuilder;
 pub use self::kernel::{Kernel, KernelAttributes};
+pub use self::launch::{Argument, Grid};
 use crate::Result;
 use crate::compile::Module;
 

@@ -47,11 +47,15 @@ impl Binding {
             Station::Slot => berth.slot,
             Station::Scratch => berth.scratch,
         });
-        let mut lists = self.lists;
-        for (list, start) in lists.iter_mut().zip(chunk.list_starts) {
+        Binding { addresses, ..*self }.skipping(chunk.list_starts)
+    }
+
+    /// The same, with each list starting some entries on.
+    pub fn skipping(mut self, starts: [usize; LIST_SLOTS]) -> Binding {
+        for (list, start) in self.lists.iter_mut().zip(starts) {
             list.entries += start * (4 << list.wide);
         }
-        Binding { addresses, lists }
+        self
     }
 
     /// # Safety

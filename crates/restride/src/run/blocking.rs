@@ -8,11 +8,27 @@ use crate::gpu::{self, Gpu};
 use crate::index::DeviceList;
 use crate::memory::Allocation;
 use crate::plan::{Drive, Engine, Route, Step};
+use crate::profile::Stopwatch;
 use crate::{Plan, Result, Transfer};
 
 /// `plan` must fit `transfer`.
 pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
+    transfer
+        .uses()
+        .iter()
+        .try_for_each(|(keeper, access)| keeper.wait(*access))?;
     let mut job = Job::new(plan, transfer);
+    // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
+    unsafe { to_end(&mut job) }?;
+    job.outcome()
+}
+
+/// Runs a job. Rows that it skipped are left for [`Job::outcome`].
+///
+/// # Safety
+/// The job's memory is valid, and nothing else writes it or reads the destination.
+pub(crate) unsafe fn to_end(job: &mut Job) -> Result<()> {
+    let _span = job.span("run").entered();
     if job.must_download_lists(Drive::Blocking) {
         job.download_lists(DeviceList::download)?;
     }
@@ -21,10 +37,12 @@ pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
     if !matches!(route, Route::Direct(_)) {
         gpu::load_kernels(route)?;
     }
-    // SAFETY: the transfer's views were validated and borrow their memory, the plan was made for
-    // them, and the job holds the lists.
+    let stopwatch = Stopwatch::if_profiling(&job.plan, Drive::Blocking).inspect(Stopwatch::start);
+    // SAFETY: as the caller promises. The views were validated, the plan was made for them, and the
+    // job holds the lists.
     unsafe { run(route, &binding) }?;
-    job.outcome()
+    stopwatch.inspect(Stopwatch::stop);
+    Ok(())
 }
 
 /// No work is left under way when this returns, even with an error.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ptr;
 
-use restride_layout::{LIST_SLOTS, Side};
+use restride_layout::{Chunk, LIST_SLOTS, Side};
 
 use super::binding::{Binding, BoundList};
 use crate::gpu::{Gpu, Lease};
@@ -19,6 +19,8 @@ pub(crate) struct Job {
     pub plan: Plan,
     pub addresses: [usize; 2],
     pub lists: [Option<Entries>; LIST_SLOTS],
+    /// Entries to skip in each list.
+    list_starts: [usize; LIST_SLOTS],
     /// A bad index in a list that was downloaded.
     skipped: Option<Error>,
     /// Where kernels report a bad index for each side. No bad index is 0.
@@ -37,9 +39,35 @@ impl Job {
                 None,
                 None,
             ],
+            list_starts: [0; LIST_SLOTS],
             skipped: None,
             report: None,
         }
+    }
+
+    /// The job of one chunk of this one, whose source is dense at `source`. Lists are on the host.
+    pub fn for_chunk(&self, plan: &Plan, chunk: &Chunk, source: usize) -> Job {
+        Job {
+            plan: plan.clone(),
+            addresses: [
+                self.addresses[0].wrapping_add_signed(chunk.dst_shift),
+                source,
+            ],
+            lists: self.lists.clone(),
+            list_starts: chunk.list_starts,
+            skipped: None,
+            report: None,
+        }
+    }
+
+    pub fn has_lists(&self) -> bool {
+        self.lists.iter().any(Option::is_some)
+    }
+
+    pub fn span(&self, stage: &'static str) -> tracing::Span {
+        let request = self.plan.request();
+        let [dst, src] = &request.ends;
+        tracing::debug_span!("copy", stage, bytes = request.bytes(), from = %src.memory, to = %dst.memory)
     }
 
     /// Whether there is a device list that cannot be read where it is. Only a lone kernel can skip
@@ -128,7 +156,7 @@ impl Job {
             addresses: self.addresses,
             lists: Default::default(),
         };
-        if self.lists.iter().all(Option::is_none) {
+        if !self.has_lists() {
             return Ok(binding);
         }
         let readers = self.plan.route(drive).list_readers();
@@ -138,7 +166,9 @@ impl Job {
                 (Some(Entries::Device(list)), Some(gpu)) => {
                     let report = match &self.report {
                         Some(report) => report,
-                        None => self.report.insert(blank_report(gpu)?),
+                        None => self
+                            .report
+                            .insert(Gpu::open(gpu)?.reports.lease(size_of::<[i64; 2]>())?),
                     };
                     (
                         list.extent.address,
@@ -155,7 +185,16 @@ impl Job {
                 wide: wide.into(),
             };
         }
-        Ok(binding)
+        self.clear_report();
+        Ok(binding.skipping(self.list_starts))
+    }
+
+    /// Forgets what kernels have reported. None may be running.
+    pub fn clear_report(&self) {
+        if let Some(report) = &self.report {
+            // SAFETY: the lease is pinned memory of this size, which nothing else is using.
+            unsafe { report_pointer(report).write_volatile([0; 2]) };
+        }
     }
 
     /// Reports a row that was skipped. The run must have ended.
@@ -179,11 +218,4 @@ impl Job {
 
 fn report_pointer(report: &Lease) -> *mut [i64; 2] {
     ptr::with_exposed_provenance_mut(report.address)
-}
-
-fn blank_report(gpu: u32) -> Result<Lease> {
-    let report = Gpu::open(gpu)?.reports.lease(size_of::<[i64; 2]>())?;
-    // SAFETY: the lease is pinned memory of this size, which nothing else uses.
-    unsafe { report_pointer(&report).write_volatile(Default::default()) };
-    Ok(report)
 }

@@ -4,9 +4,13 @@ mod binding;
 mod blocking;
 mod job;
 mod lanes;
+mod queued;
 mod staging;
 
-pub(crate) use binding::{Binding, BoundList};
-pub(crate) use blocking::blocking;
 #[cfg(test)]
-pub(crate) use {binding::Berth, job::Job};
+pub(crate) use binding::Berth;
+pub(crate) use binding::{Binding, BoundList};
+pub(crate) use blocking::{blocking, to_end};
+pub(crate) use job::Job;
+pub(crate) use queued::Prepared;
+pub(crate) use staging::Staging;

@@ -8,9 +8,15 @@ use crate::Result;
 use crate::gpu::{Gpu, Lease};
 use crate::plan::{Engine, Hop, Staged};
 
-pub(super) struct Staging {
+pub(crate) struct Staging {
     slots: Vec<Lease>,
     scratches: Vec<Lease>,
+    /// What was asked for: the GPU, the bytes of a chunk, the slots and the scratches.
+    asked: (u32, [usize; 3]),
+}
+
+fn needs(staged: &Staged) -> [usize; 3] {
+    [staged.chunk_bytes, staged.slots, staged.scratches]
 }
 
 impl Staging {
@@ -21,7 +27,25 @@ impl Staging {
         let scratches = gpu
             .scratch
             .lease_some(staged.chunk_bytes, staged.scratches.min(slots.len().max(1)))?;
-        Ok(Staging { slots, scratches })
+        Ok(Staging {
+            slots,
+            scratches,
+            asked: (staged.gpu, needs(staged)),
+        })
+    }
+
+    /// Whether it is as good for `staged` as a lease of its own.
+    pub fn serves(&self, staged: &Staged) -> bool {
+        let (gpu, asked) = self.asked;
+        gpu == staged.gpu
+            && asked
+                .into_iter()
+                .zip(needs(staged))
+                .all(|(asked, needed)| asked >= needed)
+    }
+
+    pub fn slot_count(&self) -> usize {
+        self.slots.len()
     }
 
     /// How many berths share nothing.
@@ -34,7 +58,7 @@ impl Staging {
             .unwrap_or(1)
     }
 
-    pub fn berth(&self, number: usize) -> Berth {
+    pub(super) fn berth(&self, number: usize) -> Berth {
         let pick = |leases: &[Lease]| {
             number
                 .checked_rem(leases.len())

@@ -342,7 +342,8 @@ fn random_machine(dice: &mut Dice) -> Machine {
         link_staging_bytes: or_default(default.link_staging_bytes, &[1, usize::MAX]),
         driver_copy_run: or_default(default.driver_copy_run, &[500, usize::MAX]),
         smallest_chunk: or_default(default.smallest_chunk, &[1000, 40_000]),
-        lane_chunk: or_default(default.lane_chunk, &[777, 32_768]),
+        upload_chunk: or_default(default.upload_chunk, &[777, 32_768]),
+        download_chunk: or_default(default.download_chunk, &[777, 32_768]),
         queued_chunk: or_default(default.queued_chunk, &[2001, 32_768]),
         streaming_bytes: or_default(default.streaming_bytes, &[1]),
         ..default
@@ -351,7 +352,7 @@ fn random_machine(dice: &mut Dice) -> Machine {
     let extremes = Sizes::from_fn(|size| dice.pick(&[*size.allowed.start(), *size.allowed.end()]));
     let sizes = if dice.one_in(6) { extremes } else { sizes };
     Machine {
-        threads: 1 + dice.below(4),
+        threads: here.threads.min(1 + dice.below(4)),
         simd: dice.pick(&Simd::available()),
         has_compiler: !dice.one_in(12),
         narrow_limit: if dice.one_in(6) { 0 } else { here.narrow_limit },

@@ -7,6 +7,7 @@ mod compiling;
 mod interpreter;
 mod kernel_model;
 mod on_gpu;
+mod on_hardware;
 mod routes;
 mod runtime;
 

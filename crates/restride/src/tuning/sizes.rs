@@ -42,8 +42,8 @@ sizes! {
     shifted_word: Threshold = 4, 0..=8;
     /// The same, over the link.
     link_shifted_word: Threshold = 8, 0..=8;
-    /// Pinned memory in pieces shorter than this is packed by the CPU...
-    link_piece: Threshold = 128, 0..=ANY;
+    /// The CPU writes pinned memory in pieces shorter than this that share cache lines...
+    link_piece: Threshold = 32, 0..=ANY;
     /// ...if there are at least this many of them.
     link_short_pieces: Threshold = 32 << 10, 0..=ANY;
     /// From this size on, pinned data that must be reordered goes through device scratch.
@@ -54,8 +54,10 @@ sizes! {
     pipeline_threads: Threshold = 8, 1..=64;
     /// Bytes below which a chunk is not worth its driver calls.
     smallest_chunk: Threshold = 256 << 10, 4096..=LARGEST_CHUNK;
-    /// Bytes in a chunk that one thread takes through a blocking pipeline.
-    lane_chunk: Threshold = 2 << 20, 4096..=LARGEST_CHUNK;
+    /// Bytes in a chunk that one thread takes through a blocking upload.
+    upload_chunk: Threshold = 2 << 20, 4096..=LARGEST_CHUNK;
+    /// The same for a download, whose driver copies each have a larger fixed cost.
+    download_chunk: Threshold = 4 << 20, 4096..=LARGEST_CHUNK;
     /// Bytes in a chunk of a pipeline that is enqueued whole.
     queued_chunk: Threshold = 16 << 20, 4096..=LARGEST_CHUNK;
     /// From this size on, the CPU writes past its caches.

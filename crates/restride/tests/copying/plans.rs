@@ -66,7 +66,7 @@ fn each_kind_of_layout_gets_its_route() {
         (&planes, GPU, GPU, "device kernel", Some("shuffle"), 0),
         (&interior, GPU, pinned, "link kernel", Some("rows"), 1),
         (&fields, pinned, GPU, "link kernel", Some("rows"), 1),
-        (&fields, GPU, pinned, "pipeline", Some("rows"), 1),
+        (&fields, GPU, pinned, "link kernel", Some("rows"), 1),
         (&transposed, GPU, pinned, "device scratch", Some("tile"), 1),
         (&transposed, GPU, pageable, "pipeline", Some("tile"), 1),
         (
@@ -86,6 +86,13 @@ fn each_kind_of_layout_gets_its_route() {
             "{said}"
         );
     }
+}
+
+#[test]
+fn the_cpu_writes_short_pieces_of_pinned_memory() {
+    let fields = ints(&[1 << 20, 8]).range(1, 0..3).unwrap();
+    let said = explain(&fields, Memory::Pinned, dense_like(&fields), GPU).unwrap();
+    assert_eq!(said.route, "pipeline");
 }
 
 #[test]

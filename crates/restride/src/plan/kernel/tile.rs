@@ -37,8 +37,9 @@ fn vector_tile_shapes(element: usize, shifted: bool) -> Vec<(usize, usize)> {
         (2, false) => vec![(8, 16), (4, 32), (32, 4)],
         (2, true) => vec![(8, 16), (4, 32)],
         (4, false) => vec![(16, 16), (4, 64), (64, 4)],
+        (4, true) => vec![(16, 16)],
         (8, false) => vec![(32, 16)],
-        // Words of four bytes or more move nearly as fast one by one.
+        (8, true) => vec![(16, 32)],
         _ => vec![],
     }
 }

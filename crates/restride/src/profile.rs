@@ -1,0 +1,93 @@
+//! An optional record of every copy.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::plan::Drive;
+use crate::{Explanation, Plan};
+
+type Records = Mutex<Vec<CopyRecord>>;
+
+static PROFILES: Mutex<Vec<Weak<Records>>> = Mutex::new(Vec::new());
+static ANY_PROFILE: AtomicBool = AtomicBool::new(false);
+
+/// Records the copies that any thread starts while it lives, the library's own included.
+///
+/// ```
+/// let profile = restride::Profile::start();
+/// restride::copy(&mut vec![0_u8; 10], &vec![1_u8; 10])?;
+/// for copy in profile.take() {
+///     println!("{} bytes by {} in {:?}", copy.plan.bytes, copy.plan.route, copy.time);
+/// }
+/// # Ok::<(), restride::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Profile(Arc<Records>);
+
+/// One copy that ran to its end.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CopyRecord {
+    /// Its route and its bytes.
+    pub plan: Explanation,
+    /// From when its turn came until it ended. On a GPU's stream, host functions read the clock,
+    /// which adds tens of microseconds.
+    pub time: Duration,
+}
+
+impl Profile {
+    /// Starts recording.
+    pub fn start() -> Profile {
+        let (records, mut profiles) = (Arc::default(), PROFILES.lock());
+        profiles.push(Arc::downgrade(&records));
+        ANY_PROFILE.store(true, Relaxed);
+        Profile(records)
+    }
+
+    /// The copies that have ended since the last call.
+    pub fn take(&self) -> Vec<CopyRecord> {
+        std::mem::take(&mut self.0.lock())
+    }
+}
+
+impl Drop for Profile {
+    fn drop(&mut self) {
+        let mut profiles = PROFILES.lock();
+        profiles.retain(|records| records.as_ptr() != Arc::as_ptr(&self.0));
+        ANY_PROFILE.store(!profiles.is_empty(), Relaxed);
+    }
+}
+
+/// Times one copy for the profiles that were recording when it was made.
+pub(crate) struct Stopwatch {
+    plan: Explanation,
+    profiles: Vec<Weak<Records>>,
+    started: OnceLock<Instant>,
+}
+
+impl Stopwatch {
+    pub fn if_profiling(plan: &Plan, drive: Drive) -> Option<Stopwatch> {
+        ANY_PROFILE.load(Relaxed).then(|| Stopwatch {
+            plan: plan.explain_as(drive),
+            profiles: PROFILES.lock().clone(),
+            started: OnceLock::new(),
+        })
+    }
+
+    pub fn start(&self) {
+        self.started.get_or_init(Instant::now);
+    }
+
+    pub fn stop(&self) {
+        let time = self.started.get().map_or(Duration::ZERO, Instant::elapsed);
+        for records in self.profiles.iter().filter_map(Weak::upgrade) {
+            records.lock().push(CopyRecord {
+                plan: self.plan.clone(),
+                time,
+            });
+        }
+    }
+}

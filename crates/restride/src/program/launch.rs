@@ -1,0 +1,136 @@
+//! Launching a user's kernel on a stream.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::Kernel;
+use crate::memory::{Access, Extent};
+use crate::stream::Cargo;
+use crate::{Buffer, Error, Event, Result, Stream};
+
+/// The size of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    /// Blocks along x, y and z. If there are none, nothing is launched.
+    pub blocks: [u32; 3],
+    /// Threads in each block along x, y and z.
+    pub threads: [u32; 3],
+    /// Dynamic shared memory for each block.
+    pub shared_bytes: u32,
+}
+
+impl Grid {
+    /// `blocks` blocks of `threads` threads along x.
+    pub fn linear(blocks: u32, threads: u32) -> Grid {
+        Grid {
+            blocks: [blocks, 1, 1],
+            threads: [threads, 1, 1],
+            shared_bytes: 0,
+        }
+    }
+}
+
+/// One argument of a kernel: a value, or the address of a [`Buffer`], which converts into this
+/// from `&` if the kernel only reads it and from `&mut` if it writes.
+#[derive(Debug)]
+pub struct Argument<'a> {
+    bytes: SmallVec<[u8; 16]>,
+    buffer: Option<(Extent, Access)>,
+    _borrow: PhantomData<&'a mut ()>,
+}
+
+impl Argument<'_> {
+    /// A number or a struct, passed by value.
+    pub fn value<T: Pod>(value: T) -> Self {
+        Argument {
+            bytes: bytemuck::bytes_of(&value).into(),
+            buffer: None,
+            _borrow: PhantomData,
+        }
+    }
+
+    fn buffer(extent: Extent, access: Access) -> Self {
+        Argument {
+            buffer: Some((extent.clone(), access)),
+            ..Argument::value(extent.address)
+        }
+    }
+}
+
+impl<'a, T: Pod> From<&'a Buffer<T>> for Argument<'a> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        Argument::buffer(buffer.extent(), Access::Read)
+    }
+}
+
+impl<'a, T: Pod> From<&'a mut Buffer<T>> for Argument<'a> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        Argument::buffer(buffer.extent(), Access::Write)
+    }
+}
+
+impl Kernel {
+    /// Submits the kernel. Buffers among its arguments are ordered and kept alive as for a copy.
+    ///
+    /// # Safety
+    /// The arguments match the kernel's parameters. The kernel stays within them and writes only
+    /// those given by `&mut`; any other memory that it touches is valid, and free of races, until
+    /// it has run.
+    pub unsafe fn launch(
+        &self,
+        stream: &Stream,
+        grid: Grid,
+        arguments: &[Argument<'_>],
+    ) -> Result<Event> {
+        let context = self.context();
+        if stream.device().index() != Some(context.info.index) {
+            return Err(Error::ForeignStream {
+                device: context.info.to_string(),
+            });
+        }
+        let mut cargo = Cargo::default();
+        for (extent, access) in arguments
+            .iter()
+            .filter_map(|argument| argument.buffer.as_ref())
+        {
+            if extent.memory == Some(crate::Memory::Pageable) {
+                return Err(Error::PageableArgument {
+                    kernel: self.name().to_owned(),
+                });
+            }
+            cargo.uses.extend(extent.kept_use(*access));
+        }
+        cargo.resources.push(Arc::new(self.clone()));
+        let mut parameters: SmallVec<[*mut c_void; 16]> = arguments
+            .iter()
+            .map(|argument| argument.bytes.as_ptr().cast_mut().cast())
+            .collect();
+        let mark = stream.submit(cargo, true, |queue, _| {
+            if grid.blocks.contains(&0) {
+                return Ok(());
+            }
+            let Grid {
+                blocks,
+                threads,
+                shared_bytes,
+            } = grid;
+            // SAFETY: as the caller promises. The cargo keeps the module, and the driver only reads
+            // the parameters.
+            Ok(unsafe {
+                context.driver.launch(
+                    self.function(),
+                    blocks,
+                    threads,
+                    shared_bytes,
+                    queue.main.raw,
+                    &mut parameters,
+                )
+            }?)
+        });
+        mark.map(Event::from_submission)
+    }
+}

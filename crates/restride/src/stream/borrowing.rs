@@ -1,0 +1,67 @@
+//! Streams that belong to somebody else.
+
+use std::any::Any;
+use std::ffi::c_void;
+
+use restride_cuda as cuda;
+
+use super::Stream;
+use crate::gpu::{Gpu, Queue};
+use crate::{Device, Error, Result};
+
+impl Stream {
+    /// The GPU's null stream, which here is its legacy default stream. The host gets a new stream.
+    pub fn null(device: &Device) -> Result<Stream> {
+        Stream::built_in(device, cuda::Stream::NULL)
+    }
+
+    /// The GPU's legacy default stream. The host gets a new stream.
+    pub fn legacy(device: &Device) -> Result<Stream> {
+        Stream::built_in(device, cuda::Stream::LEGACY)
+    }
+
+    /// The GPU's default stream of whichever thread submits. The host gets a new stream.
+    pub fn per_thread(device: &Device) -> Result<Stream> {
+        Stream::built_in(device, cuda::Stream::PER_THREAD)
+    }
+
+    fn built_in(device: &Device, raw: cuda::Stream) -> Result<Stream> {
+        match device.index() {
+            // SAFETY: these streams live as long as their context.
+            Some(_) => unsafe { Stream::from_raw(device, raw.as_raw()) },
+            None => Stream::new(device),
+        }
+    }
+
+    /// Borrows a `CUstream` or `cudaStream_t` of the GPU's primary context.
+    ///
+    /// # Safety
+    /// `raw` is a live stream, and stays so until the result is dropped.
+    pub unsafe fn from_raw(device: &Device, raw: *mut c_void) -> Result<Stream> {
+        // SAFETY: as the caller promises.
+        unsafe { Stream::borrowed(device, raw, Box::new(())) }
+    }
+
+    /// # Safety
+    /// `raw` is a live stream until the result is dropped, or else until `owner` is.
+    pub(crate) unsafe fn borrowed(
+        device: &Device,
+        raw: *mut c_void,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Result<Stream> {
+        let foreign = || Error::ForeignStream {
+            device: device.to_string(),
+        };
+        let gpu = Gpu::open(device.index().ok_or_else(foreign)?)?;
+        let raw = cuda::Stream::from_raw(raw);
+        let current = gpu.context.enter()?;
+        // SAFETY: as the caller promises.
+        let context = unsafe { gpu.context.driver.stream_context(raw) }?;
+        drop(current);
+        if !gpu.context.is(context) {
+            return Err(foreign());
+        }
+        // SAFETY: as the caller promises; a queue does not use its stream after the last event.
+        Stream::on_queue(device, unsafe { Queue::new(gpu, raw, owner) })
+    }
+}

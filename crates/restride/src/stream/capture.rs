@@ -1,0 +1,86 @@
+//! Copies as part of a CUDA graph.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Stream;
+use crate::gpu::{self, Gpu};
+use crate::memory::Uses;
+use crate::plan::{Drive, Route};
+use crate::run::Job;
+use crate::{Error, Plan, Result, Transfer};
+
+/// Owns what a captured copy needs: its kernel, its index lists, and the memory of any
+/// [`Buffer`](crate::Buffer) that it names.
+#[must_use = "the graph may only be replayed while this guard lives"]
+pub struct Captured {
+    job: Job,
+    _uses: Uses,
+    _gpu: Arc<Gpu>,
+}
+
+impl Captured {
+    /// Gives, and forgets, a bad index that replays have skipped. Call it between replays.
+    pub fn check(&mut self) -> Result<()> {
+        let outcome = self.job.outcome();
+        self.job.clear_report();
+        outcome
+    }
+}
+
+impl fmt::Debug for Captured {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Captured")
+            .field("plan", &self.job.plan)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Stream {
+    /// Adds a copy to the graph that this stream is capturing.
+    ///
+    /// The copy is between this GPU's memory and itself or pinned memory, and its sides do not
+    /// overlap. Any other is refused, and the capture goes on unharmed. It uses no staging, so one
+    /// that reorders pinned memory can be slower than [`Plan::run`]. Each replay reads device index
+    /// lists afresh.
+    ///
+    /// # Safety
+    /// The guard, and the memory that the transfer names, outlive every replay. Buffers do not know
+    /// of replays, so while one runs nothing else may write that memory, or read the destination.
+    pub unsafe fn capture(&self, plan: &Plan, transfer: Transfer<'_>) -> Result<Captured> {
+        let refuse = |reason| Err(Error::CannotCapture { reason });
+        let Some(line) = self.queue().map(|queue| &queue.main) else {
+            return refuse("a stream of the host has no graphs");
+        };
+        let _current = line.gpu.context.enter()?;
+        if !line.is_capturing()? {
+            return refuse("the stream is not capturing");
+        }
+        let mut job = Job::new(&*plan.fitted_to(&transfer)?, &transfer);
+        let plan = job.plan.clone();
+        let route = plan.route(Drive::Captured);
+        let step = match route {
+            Route::Empty => None,
+            Route::Direct(step) if step.gpu() == self.device.index() => Some(step),
+            Route::Snapshot { .. } => return refuse("its sides may overlap"),
+            _ => return refuse("it is not between this GPU's memory and itself or pinned memory"),
+        };
+        if job.must_download_lists(Drive::Captured) {
+            return refuse("an index list is on another GPU");
+        }
+        let uses = transfer.uses();
+        uses.iter()
+            .try_for_each(|(keeper, access)| keeper.wait(*access))?;
+        gpu::load_kernels(route)?;
+        let binding = job.bind(Drive::Captured)?;
+        if let Some(step) = step {
+            // SAFETY: the context is current, and the caller answers for every replay.
+            unsafe { line.gpu.enqueue(step, &binding, line.raw) }?;
+        }
+        Ok(Captured {
+            job,
+            _uses: uses,
+            _gpu: line.gpu.clone(),
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! The end of some submitted work.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use smallvec::SmallVec;
+
+use super::mark::{Bond, Mark};
+use crate::Result;
+
+/// The end of some work on a [`Stream`](crate::Stream), or of several such.
+///
+/// It can be polled, waited for, awaited under any executor, and given to
+/// [`Stream::after`](crate::Stream::after). Dropping it neither blocks nor cancels anything.
+///
+/// It fails if its own work does, if an event that it was made to wait for does, or if earlier work
+/// on its stream or its buffers failed and no wait had reported that yet.
+#[derive(Clone)]
+pub struct Event {
+    pub(super) marks: SmallVec<[Arc<Mark>; 1]>,
+}
+
+impl Event {
+    pub(crate) fn from_submission(mark: Option<Arc<Mark>>) -> Event {
+        Event {
+            marks: mark.into_iter().collect(),
+        }
+    }
+
+    /// The end of all of `events`, with the first of their errors.
+    pub fn join(events: impl IntoIterator<Item = Event>) -> Event {
+        let marks = events.into_iter().flat_map(|event| event.marks);
+        let mut marks: SmallVec<[Arc<Mark>; 1]> =
+            marks.filter(|mark| !mark.has_succeeded()).collect();
+        marks.sort_unstable_by_key(|mark| mark.number);
+        marks.dedup_by_key(|mark| mark.number);
+        Event { marks }
+    }
+
+    /// Whether the work has ended, well or not, so that [`Event::wait`] would return at once.
+    pub fn is_done(&self) -> bool {
+        self.marks.iter().all(|mark| mark.poll())
+    }
+
+    /// Waits until the work has ended, and says how it went.
+    pub fn wait(&self) -> Result<()> {
+        self.marks
+            .iter()
+            .map(|mark| mark.report(Bond::Dependency))
+            .fold(Ok(()), Result::and)
+    }
+}
+
+impl Future for Event {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if self
+            .marks
+            .iter()
+            .any(|mark| !mark.poll() && mark.wake_when_settled(context.waker()))
+        {
+            return Poll::Pending;
+        }
+        Poll::Ready(self.wait())
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let numbers: Vec<_> = self.marks.iter().map(|mark| mark.number).collect();
+        f.debug_struct("Event")
+            .field("submissions", &numbers)
+            .finish()
+    }
+}

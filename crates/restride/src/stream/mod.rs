@@ -1,0 +1,254 @@
+//! Streams and events. `docs/architecture.md` argues why the protocol is sound.
+
+mod borrowing;
+mod capture;
+mod event;
+mod mark;
+mod scope;
+mod submit;
+mod timeline;
+mod upload;
+mod watcher;
+mod worker;
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use parking_lot::Mutex;
+
+pub use self::capture::Captured;
+pub use self::event::Event;
+use self::mark::next_number;
+pub(crate) use self::mark::{Bond, Cargo, Mark, Predecessors};
+pub use self::scope::{Scope, scope};
+use self::timeline::Timeline;
+pub(crate) use self::watcher::{retire_all_on, retire_finished};
+use self::worker::Worker;
+use crate::gpu::{Gpu, Queue};
+use crate::memory::{Access, Allocation};
+use crate::run::Job;
+use crate::{Buffer, Device, Plan, Result, Transfer, View, ViewMut};
+
+/// Work that runs in the order of its submission, while the submitter goes on.
+///
+/// A GPU's stream is a CUDA stream, and the steps that the CPU takes obey its order too. The host's
+/// is a thread. Either kind runs copies between any memory.
+///
+/// The memory of an asynchronous copy must outlast it whatever the caller does, so it is a
+/// [`Buffer`], or is lent to a [`scope`], or is a raw [`Region`](crate::Region). Dropping a stream
+/// does not block, and its work goes on.
+///
+/// ```
+/// use restride::{Buffer, Device, Stream};
+///
+/// let device = Device::best()?;
+/// let stream = Stream::new(&device)?;
+/// let input = Buffer::from(vec![1, 2, 3]);
+/// let mut there = stream.zeroed::<i32>(3)?;
+/// let mut output = Buffer::from(vec![0; 3]);
+/// stream.copy(&mut there, &input)?;
+/// let done = stream.copy(&mut output, &there)?;
+/// drop((input, there));
+/// done.wait()?;
+/// assert_eq!(output.take_vec()?, [1, 2, 3]);
+/// # Ok::<(), restride::Error>(())
+/// ```
+pub struct Stream {
+    id: u64,
+    device: Device,
+    backend: Backend,
+    /// Held while a submission is enqueued, so that two do not interleave.
+    order: Mutex<Order>,
+}
+
+enum Backend {
+    Cuda {
+        queue: Arc<Queue>,
+        timeline: Arc<Timeline>,
+    },
+    Host(Worker),
+}
+
+#[derive(Default)]
+struct Order {
+    last: Option<Arc<Mark>>,
+    /// What the next mark depends on.
+    awaited: Predecessors,
+}
+
+impl Stream {
+    /// A new stream. A GPU's does not synchronise with the legacy default stream.
+    pub fn new(device: &Device) -> Result<Stream> {
+        let Some(index) = device.index() else {
+            return Ok(Stream::with_backend(
+                device,
+                Backend::Host(Worker::start()?),
+            ));
+        };
+        let gpu = Gpu::open(index)?;
+        let spare = gpu.context.spare_stream()?;
+        // SAFETY: the stream is on loan until its owner drops.
+        Stream::on_queue(device, unsafe {
+            Queue::new(gpu, spare.raw, Box::new(spare))
+        })
+    }
+
+    fn on_queue(device: &Device, queue: Queue) -> Result<Stream> {
+        watcher::start()?;
+        let timeline = Timeline::new(queue.main.gpu.context.info.index);
+        Ok(Stream::with_backend(
+            device,
+            Backend::Cuda {
+                queue: Arc::new(queue),
+                timeline,
+            },
+        ))
+    }
+
+    fn with_backend(device: &Device, backend: Backend) -> Stream {
+        Stream {
+            id: next_number(),
+            device: device.clone(),
+            backend,
+            order: Mutex::default(),
+        }
+    }
+
+    /// Whose stream it is.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The `CUstream` or `cudaStream_t`, for enqueuing other work; none for the host.
+    pub fn as_raw(&self) -> Option<*mut c_void> {
+        self.queue().map(|queue| queue.main.raw.as_raw())
+    }
+
+    pub(crate) fn queue(&self) -> Option<&Arc<Queue>> {
+        match &self.backend {
+            Backend::Cuda { queue, .. } => Some(queue),
+            Backend::Host(_) => None,
+        }
+    }
+
+    /// Submits what [`copy`](crate::copy) would do.
+    ///
+    /// Host index lists are taken as they are now. The first use of a kernel, a list or staging
+    /// memory may block while it is set up.
+    pub fn copy<'a>(&self, dst: impl Into<ViewMut<'a>>, src: impl Into<View<'a>>) -> Result<Event> {
+        let transfer = Transfer::new(dst, src)?;
+        let job = Job::new(&Plan::recent(&transfer)?, &transfer);
+        self.submit_job(job, transfer.kept_uses()?, true)
+            .map(Event::from_submission)
+    }
+
+    /// Submits what [`Plan::run`] would do. With raw memory and no index list this records no
+    /// event and allocates nothing; [`Stream::record`] gives an event when one is wanted.
+    pub fn enqueue(&self, plan: &Plan, transfer: Transfer<'_>) -> Result<()> {
+        let job = Job::new(&*plan.fitted_to(&transfer)?, &transfer);
+        self.submit_job(job, transfer.kept_uses()?, false).map(drop)
+    }
+
+    /// The end of all that has been submitted so far, by any means.
+    pub fn record(&self) -> Result<Event> {
+        self.submit(Cargo::default(), true, |_, _| Ok(()))
+            .map(Event::from_submission)
+    }
+
+    /// Waits for all that has been submitted so far, and gives any error not yet reported.
+    pub fn synchronize(&self) -> Result<()> {
+        self.record()?.wait()
+    }
+
+    /// Makes later work on this stream wait for `event`, and fail if it does.
+    ///
+    /// A GPU's stream cannot wait for a host stream, so in that case the caller does.
+    pub fn after(&self, event: &Event) -> Result<&Stream> {
+        let awaited: Predecessors = event
+            .marks
+            .iter()
+            .map(|mark| (mark.clone(), Bond::Dependency))
+            .collect();
+        if let Some(queue) = self.queue() {
+            let _current = queue.enter()?;
+            self.wait_on_gpu(queue, &awaited)?;
+        }
+        let mut order = self.order.lock();
+        order.awaited.retain(|(mark, _)| !mark.has_succeeded());
+        order.awaited.extend(awaited);
+        Ok(self)
+    }
+
+    /// Drops `value`, on some thread, once all that has been submitted so far has ended. If the
+    /// stream is capturing, that cannot be known, so the value is leaked.
+    pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
+        let cargo = Cargo {
+            attachment: Some(Box::new(value)),
+            ..Cargo::default()
+        };
+        self.hold_until_idle(cargo)
+    }
+
+    fn hold_until_idle(&self, cargo: Cargo) -> Result<()> {
+        if let Some(Err(error)) = self.queue().map(|queue| queue.enter()) {
+            std::mem::forget(cargo);
+            return Err(error);
+        }
+        self.submit(cargo, true, |_, _| Ok(())).map(drop)
+    }
+
+    /// `len` zeros in the device's memory, allocated and cleared in this stream's order.
+    pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let memory = self.device.memory();
+        let Some(queue) = self.queue() else {
+            return Buffer::zeroed(memory, len);
+        };
+        let _current = queue.enter()?;
+        let (context, raw) = (&queue.main.gpu.context, queue.main.raw);
+        // SAFETY: the stream is not capturing, and the submission below keeps the memory until the
+        // stream has passed it, or else drains the stream.
+        let buffer = Buffer::<T>::allocate(memory, len, |_, bytes| unsafe {
+            Allocation::on_stream(context, bytes, raw)
+        })?;
+        let extent = buffer.extent();
+        if extent.len > 0 {
+            let cargo = Cargo {
+                uses: extent.kept_use(Access::Write).into_iter().collect(),
+                ..Cargo::default()
+            };
+            // SAFETY: the cargo keeps the memory, of which nothing else knows yet.
+            self.submit(cargo, true, |_, _| {
+                Ok(unsafe {
+                    context
+                        .driver
+                        .zero_async(extent.address as u64, extent.len, raw)
+                }?)
+            })?;
+        }
+        Ok(buffer)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // Work that has no event still needs the stream, its branches and the GPU's kernels.
+        if let Some(queue) = self.queue() {
+            let mut cargo = Cargo::default();
+            cargo.resources.push(queue.clone());
+            if let Err(error) = self.hold_until_idle(cargo) {
+                tracing::debug!(%error, "a stream was dropped with no event behind its work");
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("gpu", &self.device.index())
+            .field("raw", &self.as_raw())
+            .finish()
+    }
+}

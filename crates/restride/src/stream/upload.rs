@@ -1,0 +1,134 @@
+//! Fills a view from an iterator, through a small ring of buffers.
+
+use bytemuck::Pod;
+use restride_layout::Chunks;
+
+use super::{Event, Stream};
+use crate::index::Entries;
+use crate::memory::{Access, Allocation, Extent, Tenure};
+use crate::plan::{End, Request};
+use crate::run::Job;
+use crate::view::Checked;
+use crate::{Buffer, Error, Memory, Plan, Result, Side, Strided, Transfer, ViewMut};
+
+const RING_SLOTS: usize = 2;
+
+impl Stream {
+    /// Fills `dst`, in C order, with `values`, which must be exactly as many as it has elements.
+    ///
+    /// The iterator runs on this thread, a few megabytes ahead of the stream, so a large upload
+    /// returns when its last part is submitted. If the iterator ends before its length says, the
+    /// parts before that have been written.
+    ///
+    /// ```
+    /// # use restride::{Device, Stream};
+    /// let stream = Stream::new(&Device::best()?)?;
+    /// let mut squares = stream.zeroed::<u32>(4)?;
+    /// stream.upload(&mut squares, (0..4_u32).map(|n| n * n))?;
+    /// assert_eq!(squares.to_vec()?, [0, 1, 4, 9]);
+    /// # Ok::<(), restride::Error>(())
+    /// ```
+    pub fn upload<'a, T: Pod>(
+        &self,
+        dst: impl Into<ViewMut<'a>>,
+        values: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    ) -> Result<Event> {
+        let (mut dst, mut values) = (dst.into().0, values.into_iter());
+        // An iterator cannot skip rows, so a device list is held to the rules of a host list.
+        if let Some((_, index)) = &mut dst.selection.list
+            && let Entries::Device(list) = &index.entries
+        {
+            self.wait_until_readable(&list.extent.kept_use(Access::Read).into_iter().collect())?;
+            *index = list.download()?.into();
+            dst.selection.check(Side::Destination)?;
+        }
+        let shape: Vec<_> = dst.selection.shape().collect();
+        let expected = shape
+            .iter()
+            .fold(1, |count: usize, &len| count.saturating_mul(len));
+        if values.len() != expected {
+            return Err(Error::IteratorLength {
+                expected,
+                got: values.len(),
+            });
+        }
+        // The values as one dense array, which never exists: each chunk is read from a slot.
+        let all = Strided::of::<T>(&shape)?;
+        let nowhere = Extent {
+            address: 0,
+            len: all.bytes(),
+            memory: Some(Memory::Pageable),
+            tenure: Tenure::Promised,
+        };
+        let transfer = Transfer::between([dst, Checked::new(Side::Source, nowhere, all.into())?])?;
+        let whole = Job::new(&Plan::recent(&transfer)?, &transfer);
+        let uses = transfer.kept_uses()?;
+        let request = whole.plan.request();
+        if request.nest.is_empty() {
+            return self.record();
+        }
+
+        // The nest is not normalised, so its chunks are whole elements, in C order.
+        let limit = whole.plan.sizes().upload_chunk.max(size_of::<T>());
+        let chunks = Chunks::new(&request.nest, limit, |_| false);
+        let to = request.end(Side::Destination);
+        let to = End {
+            alignment: to.alignment.moved_by(chunks.shifts(Side::Destination)),
+            ..to
+        };
+        let slot = End::scratch(if to.memory.gpu().is_some() {
+            Memory::Pinned
+        } else {
+            Memory::Pageable
+        });
+        let plan = |shape: &_| {
+            whole.plan.with_request(Request {
+                ends: [to, slot],
+                nest: Clone::clone(shape),
+                overlaps: false,
+                ..*request
+            })
+        };
+        let plans: Vec<_> = chunks.shapes().iter().map(plan).collect();
+        let len_of = |shape: usize| chunks.shapes()[shape].bytes() / size_of::<T>();
+        let ring = (0..RING_SLOTS.min(chunks.count()))
+            .map(|_| Buffer::<T>::allocate(slot.memory, len_of(0), zeroed_scratch));
+        let mut ring = ring.collect::<Result<Vec<_>>>()?;
+
+        let mut taken = 0;
+        for number in 0..chunks.count() {
+            let (chunk, buffer) = (chunks.get(number), &mut ring[number % RING_SLOTS]);
+            let room = &mut buffer.as_mut_slice()?[..len_of(chunk.shape)];
+            let filled = room
+                .iter_mut()
+                .zip(&mut values)
+                .map(|(place, value)| *place = value)
+                .count();
+            taken += filled;
+            if filled < room.len() {
+                return Err(Error::IteratorLength {
+                    expected,
+                    got: taken,
+                });
+            }
+            let source = buffer.extent();
+            let uses = uses
+                .iter()
+                .cloned()
+                .chain(source.kept_use(Access::Read))
+                .collect();
+            self.submit_job(
+                whole.for_chunk(&plans[chunk.shape], &chunk, source.address),
+                uses,
+                false,
+            )?;
+        }
+        self.record()
+    }
+}
+
+fn zeroed_scratch(memory: Memory, bytes: usize) -> Result<Allocation> {
+    crate::Pool::tagged(crate::Pool::SCRATCH_TAG, || {
+        Allocation::zeroed(memory, bytes)
+    })
+}

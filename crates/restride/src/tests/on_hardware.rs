@@ -1,0 +1,80 @@
+//! Runs a random case for real.
+
+use super::case::{Case, Family};
+use crate::run::Job;
+use crate::{
+    Buffer, Event, Index, Memory, Plan, Region, Result, Side, Stream, Transfer, View, ViewMut,
+};
+
+/// Gives `run` the case's transfer and plan, and checks what it does.
+pub fn check(case: &Case, run: impl FnOnce(&Plan, &Transfer<'_>) -> Result<()>) {
+    let contents = case.buffers();
+    let [mut dst, src] =
+        [0, 1].map(|side| Buffer::from_slice(case.halves[side].memory, &contents[side]).unwrap());
+    let lists = case.halves.each_ref().map(|half| {
+        half.list.as_ref().map(|list| {
+            (
+                Buffer::from_slice(Memory::Device(0), &list.bytes()).unwrap(),
+                list.wide,
+            )
+        })
+    });
+    let [to, from] = Side::BOTH.map(|side| {
+        case.selection(side, || {
+            let (buffer, wide) = lists[side as usize].as_ref().unwrap();
+            (if *wide {
+                Index::from_region::<i64>
+            } else {
+                Index::from_region::<i32>
+            })(Region::from(buffer))
+            .unwrap()
+        })
+    });
+    let transfer = if case.in_one_buffer {
+        Transfer::within(&mut dst, to, from).unwrap()
+    } else {
+        Transfer::new(
+            ViewMut::new(&mut dst, to).unwrap(),
+            View::new(&src, from).unwrap(),
+        )
+        .unwrap()
+    };
+    let outcome = run(&case.plan(&transfer), &transfer);
+    drop(transfer);
+    case.check(outcome, &dst.to_vec().unwrap());
+}
+
+/// Submits the transfer with this very plan, and waits for it.
+pub fn on_stream(stream: &Stream, plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
+    let mark = stream.submit_job(Job::new(plan, transfer), transfer.kept_uses()?, true)?;
+    Event::from_submission(mark).wait()
+}
+
+#[test]
+fn the_host_runs_every_family_blocking_and_on_a_stream() {
+    let stream = Stream::new(&crate::Device::host()).unwrap();
+    for family in [
+        Family::Anything,
+        Family::Rows,
+        Family::Transposes,
+        Family::Channels,
+        Family::Lists,
+        Family::OneBuffer,
+    ] {
+        super::for_random_cases(family, 60, |case| {
+            let mut case = case.clone();
+            case.halves
+                .iter_mut()
+                .for_each(|half| half.memory = Memory::Pageable);
+            if case
+                .halves
+                .iter()
+                .flat_map(|half| &half.list)
+                .all(|list| !list.on_device)
+            {
+                check(&case, crate::run::blocking);
+                check(&case, |plan, transfer| on_stream(&stream, plan, transfer));
+            }
+        });
+    }
+}

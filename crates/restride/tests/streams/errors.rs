@@ -1,0 +1,65 @@
+//! Where the failure of an asynchronous copy goes.
+
+use restride::{Buffer, Error, Event, Selection, Side, Stream, View};
+
+use crate::support::{Rig, ints, on_host_and_gpu};
+
+on_host_and_gpu!(
+    an_error_reaches_the_wait_and_every_dependent_event,
+    an_error_that_nobody_waited_for_is_told_once
+);
+
+const BAD: Result<(), Error> = Err(Error::BadIndex {
+    side: Side::Source,
+    index: 9,
+    axis_len: 2,
+});
+
+/// Fills `dst` but for one row, whose bad index is only found when the copy runs.
+fn submit_failure(rig: &Rig, stream: &Stream, dst: &mut Buffer<i32>) -> Event {
+    let mut list = rig.filled(0, 2);
+    let (entries, src) = (Buffer::from(vec![1, 9]), rig.filled(4, 2));
+    let hold = rig.device.index().is_none().then(|| rig.hold(stream));
+    stream.copy(&mut list, &entries).unwrap();
+    let chosen = View::new(&src, Selection::new(ints(&[2]), 0, &list).unwrap()).unwrap();
+    let event = stream.copy(dst, chosen).unwrap();
+    drop(hold);
+    event
+}
+
+fn an_error_reaches_the_wait_and_every_dependent_event(rig: &Rig) {
+    let [stream, waiter, reader, bystander, latecomer] = [0; 5].map(|_| rig.stream());
+    let (mut dst, mut further) = (rig.filled(0, 2), rig.filled(0, 2));
+    let failed = submit_failure(rig, &stream, &mut dst);
+    let unrelated = bystander.record().unwrap();
+    let dependents = [
+        stream.record().unwrap(),
+        waiter.after(&failed).unwrap().record().unwrap(),
+        waiter.record().unwrap(),
+        reader.copy(&mut further, &dst).unwrap(),
+        Event::join([unrelated.clone(), failed.clone()]),
+    ];
+    assert_eq!(
+        (failed.wait(), failed.wait(), unrelated.wait()),
+        (BAD, BAD, Ok(()))
+    );
+    assert_eq!(dependents.map(|event| event.wait()), [BAD; 5]);
+    assert_eq!(latecomer.after(&failed).unwrap().synchronize(), BAD);
+    // Now that it has been told, streams and buffers work again.
+    assert_eq!(
+        [stream, waiter, reader, latecomer].map(|stream| stream.synchronize()),
+        [const { Ok(()) }; 4]
+    );
+    assert_eq!(further.to_vec().unwrap(), [4, 0]);
+}
+
+fn an_error_that_nobody_waited_for_is_told_once(rig: &Rig) {
+    let (stream, mut dst) = (rig.stream(), rig.filled(0, 2));
+    submit_failure(rig, &stream, &mut dst);
+    assert_eq!((stream.synchronize(), stream.synchronize()), (BAD, Ok(())));
+    submit_failure(rig, &stream, &mut dst);
+    assert_eq!(
+        (dst.to_vec().map(drop), dst.to_vec()),
+        (BAD, Ok(vec![4, 0]))
+    );
+}
