@@ -11,6 +11,7 @@ use crate::{PYTEST_FOLDER, artifacts};
 
 const FOLDER: &str = "target/gpu-bundle";
 const RUN_SCRIPT: &str = "xtask/gpu-bundle-run.sh";
+const PITCHED_ROWS: &str = "crates/restride-cli/pitched_rows.json";
 const MAX_BYTES: u64 = 50 << 20;
 
 pub fn run(shell: &Shell, metadata: &Metadata) -> Result<()> {
@@ -61,6 +62,7 @@ pub fn run(shell: &Shell, metadata: &Metadata) -> Result<()> {
     {
         shell.copy_file(file, bundle.join("python"))?;
     }
+    shell.copy_file(PITCHED_ROWS, bundle)?;
     shell.copy_file(RUN_SCRIPT, bundle.join("run"))?;
 
     let usage = cmd!(shell, "du --summarize --bytes {bundle}").read()?;

@@ -150,4 +150,12 @@ mod tests {
         assert_eq!(bytes("crop_u8"), 64 * 1024 * 1024 * 3);
         assert_eq!(bytes("kv_blocks_32k"), 4096 * 32768);
     }
+
+    #[test]
+    fn pitched_rows_are_as_their_names_say() {
+        for case in parse(include_str!("../../pitched_rows.json")).unwrap() {
+            let (width, pitch) = (case.bytes() >> 20, case.base.bytes() >> 20);
+            assert_eq!(case.name, format!("rows_{width}_pitch_{pitch}"));
+        }
+    }
 }
