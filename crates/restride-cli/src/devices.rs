@@ -39,6 +39,10 @@ struct Gpu {
 }
 
 impl Machine {
+    pub fn can_compile_kernels(&self) -> bool {
+        self.no_gpu.is_none() && self.no_nvrtc.is_none()
+    }
+
     pub fn detect() -> Machine {
         let host = restride::host_info();
         let system =

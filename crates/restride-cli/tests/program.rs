@@ -109,6 +109,7 @@ fn bench_checks_the_host_cases_in_both_directions() {
         assert_eq!(column("case"), ["dense", "flipped", "planes", "rows"]);
         assert_eq!(column("route"), ["hh"; 4]);
         assert_eq!(column("bytes"), [16_000, 4_200, 307_197, 2_400]);
+        assert!(column("async_us").iter().all(Value::is_f64));
         let has_fresh_time: Vec<_> = column("fresh_list_us").iter().map(Value::is_f64).collect();
         assert_eq!(has_fresh_time, [false, false, false, true]);
     }
@@ -124,6 +125,18 @@ fn bench_prints_a_table_of_the_chosen_built_in_case() {
     assert_eq!(rows.len(), 2, "{table}");
     let cells: Vec<_> = rows[1].split_whitespace().take(3).collect();
     assert_eq!(cells, ["hh", "tiny_face", "0.008"]);
+}
+
+#[test]
+fn bench_measures_the_runtime_on_the_host() {
+    let json = succeeds(&["bench", "--json", "--section=runtime"]);
+    let report: Value = serde_json::from_str(&json).unwrap();
+    assert!(report["layouts"].is_null());
+    let rows = report["runtime"].as_array().unwrap();
+    let value = |name: &str| rows.iter().find(|row| row["name"] == name).unwrap()["value"].as_f64();
+    assert_eq!(value("strided: allocations, Plan::run"), Some(0.0));
+    // An event is on the heap, so this shows that the counter counts.
+    assert!(value("strided: allocations, copy with an Event") >= Some(1.0));
 }
 
 #[test]

@@ -1,13 +1,15 @@
-//! The section that times blocking copies of strided and indexed views against dense ones.
+//! The section that times copies of strided and indexed views against dense ones.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use restride::{Buffer, IndexList, Memory, Plan, Selection, Strided, Transfer, View, ViewMut};
-use serde::Serialize;
+use restride::{
+    Buffer, IndexList, Memory, Plan, Selection, Stream, Strided, Transfer, View, ViewMut,
+};
 
 use super::arena::{Arena, POISON, Sizes};
-use super::report::{Report, Row};
+use super::measurement::Measurement;
+use super::report::Report;
 use super::route::Route;
 use super::timing::{median, microseconds, timed};
 use super::workloads::Case;
@@ -68,6 +70,10 @@ fn measure(
         Ok(plan.run(prepared.transfer(to, from)?)?)
     })?;
 
+    let async_time = prepared
+        .time_on_stream(&plan, arena, route, expected)
+        .context("on a stream")?;
+
     let mut fresh_list_time = None;
     if let Some(index) = &case.index {
         let rows = case.strided()?;
@@ -90,6 +96,7 @@ fn measure(
         job: case.job.clone(),
         bytes: case.bytes(),
         time_us: microseconds(time),
+        async_us: microseconds(async_time),
         dense_us: microseconds(dense_time),
         fresh_list_us: fresh_list_time.map(microseconds),
         gb_per_s: case.bytes() as f64 / time.as_secs_f64() / 1e9,
@@ -142,57 +149,26 @@ impl Ends<'_> {
         })?;
         Ok((plan, time))
     }
-}
 
-#[derive(Serialize)]
-struct Measurement {
-    route: String,
-    case: String,
-    job: Option<String>,
-    bytes: usize,
-    time_us: f64,
-    dense_us: f64,
-    fresh_list_us: Option<f64>,
-    gb_per_s: f64,
-    efficiency: f64,
-    plan: String,
-    kernel: Option<&'static str>,
-}
-
-impl Row for Measurement {
-    const SECTION: &str = "layouts";
-
-    fn heading() -> String {
-        let numbers = [
-            "MB",
-            "time us",
-            "dense us",
-            "GB/s",
-            "efficiency",
-            "fresh us",
-        ];
-        columns("route", "case", numbers.map(String::from), "plan")
-    }
-
-    fn line(&self) -> String {
-        let numbers = [
-            format!("{:.3}", self.bytes as f64 / 1e6),
-            format!("{:.1}", self.time_us),
-            format!("{:.1}", self.dense_us),
-            format!("{:.1}", self.gb_per_s),
-            format!("{:.0}%", self.efficiency * 100.0),
-            self.fresh_list_us
-                .map_or("-".into(), |time| format!("{time:.1}")),
-        ];
-        let plan = match self.kernel {
-            Some(kernel) => format!("{} / {kernel}", self.plan),
-            None => self.plan.clone(),
+    /// Times `plan` from its submission to the end of a wait for it, then checks it.
+    fn time_on_stream(
+        &self,
+        plan: &Plan,
+        arena: &mut Arena,
+        route: Route,
+        expected: &[u8],
+    ) -> Result<Duration> {
+        let stream = Stream::new(&route.device()?)?;
+        let run = |transfer: Transfer<'_>| {
+            stream.enqueue(plan, transfer)?;
+            Ok(stream.synchronize()?)
         };
-        columns(&self.route, &self.case, numbers, &plan)
+        let (to, from) = arena.buffers(route);
+        let time = median(|| {
+            let transfer = self.transfer(to, from)?;
+            timed(|| run(transfer))
+        })?;
+        arena.check(route, expected, |to, from| run(self.transfer(to, from)?))?;
+        Ok(time)
     }
-}
-
-fn columns(route: &str, case: &str, numbers: [String; 6], plan: &str) -> String {
-    let numbers = numbers.map(|number| format!("{number:>10}")).join(" ");
-    format!("{route:<5} {case:<20} {numbers}  {plan}")
 }

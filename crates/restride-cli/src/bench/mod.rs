@@ -5,9 +5,11 @@
 
 mod arena;
 mod layouts;
+mod measurement;
 mod oracle;
 mod report;
 mod route;
+mod runtime;
 mod timing;
 mod workloads;
 
@@ -26,6 +28,9 @@ pub struct Options {
     /// Print one JSON document instead of a table
     #[arg(long)]
     json: bool,
+    /// Run only these sections [default: all, or layouts if another option chooses among them]
+    #[arg(long = "section", value_name = "SECTION,..", value_delimiter = ',')]
+    sections: Vec<Section>,
     /// Run only these cases
     #[arg(long = "case", value_name = "NAME,..", value_delimiter = ',')]
     cases: Vec<String>,
@@ -38,6 +43,28 @@ pub struct Options {
     /// Read the cases from this JSON file instead of using the built-in ones
     #[arg(long, value_name = "FILE")]
     workloads: Option<PathBuf>,
+    /// Act as a child process of the runtime section
+    #[arg(long, hide = true, exclusive = true)]
+    probe: Option<runtime::Probe>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Section {
+    Layouts,
+    Runtime,
+}
+
+impl Options {
+    fn runs(&self, section: Section) -> bool {
+        if !self.sections.is_empty() {
+            return self.sections.contains(&section);
+        }
+        let chooses_layouts = !self.cases.is_empty()
+            || !self.routes.is_empty()
+            || self.reverse
+            || self.workloads.is_some();
+        section == Section::Layouts || !chooses_layouts
+    }
 }
 
 /// Which side of the copy a case's view is on.
@@ -49,6 +76,9 @@ enum Direction {
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    if let Some(probe) = options.probe {
+        return probe.answer(out);
+    }
     let cases = workloads::load(options.workloads.as_deref())?;
     let machine = Machine::detect();
     let cases = select(cases, options, &machine)?;
@@ -58,7 +88,12 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         Direction::ViewToDense
     };
     let mut report = Report::start(out, options.json, &machine, direction)?;
-    layouts::run(&cases, direction, &mut report)?;
+    if options.runs(Section::Layouts) {
+        layouts::run(&cases, direction, &mut report)?;
+    }
+    if options.runs(Section::Runtime) {
+        runtime::run(&machine, &mut report)?;
+    }
     report.finish()
 }
 

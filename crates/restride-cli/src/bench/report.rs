@@ -51,8 +51,12 @@ impl<'a> Report<'a> {
     }
 
     pub fn start_section<R: Row>(&mut self, rows: usize) -> Result<()> {
-        self.progress.inc_length(rows as u64);
+        self.expect_rows(rows);
         self.print(&format!("\n{}", R::heading()))
+    }
+
+    pub fn expect_rows(&self, rows: usize) {
+        self.progress.inc_length(rows as u64);
     }
 
     pub fn working_on(&self, what: &str) {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use restride::Memory;
+use restride::{Device, Memory};
 
 /// A kind of memory that the benchmark uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +48,15 @@ impl Route {
 
     fn touches_device(self) -> bool {
         self.from == Place::Device || self.to == Place::Device
+    }
+
+    /// The device whose streams run this route's asynchronous copies.
+    pub fn device(self) -> restride::Result<Device> {
+        if self.touches_device() {
+            Device::gpu(0)
+        } else {
+            Ok(Device::host())
+        }
     }
 
     /// The route of the dense copy that this one is measured against. The limit for pageable

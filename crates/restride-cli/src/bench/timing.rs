@@ -19,10 +19,20 @@ pub fn median(mut sample: impl FnMut() -> Result<Duration>) -> Result<Duration> 
     Ok(samples[samples.len() / 2])
 }
 
+/// The median of `samples`, of which there is at least one.
+pub fn middle(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
 pub fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
     let start = Instant::now();
     work()?;
     Ok(start.elapsed())
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
 }
 
 pub fn microseconds(time: Duration) -> f64 {
