@@ -5,5 +5,6 @@ mod events;
 mod lifetime;
 mod on_gpu;
 mod order;
+mod progress;
 mod support;
 mod uploads;
