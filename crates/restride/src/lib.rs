@@ -30,6 +30,7 @@ mod device;
 mod error;
 mod gpu;
 mod index;
+mod interop;
 mod memory;
 mod plan;
 mod profile;
