@@ -79,6 +79,16 @@ impl Chunks {
             .product()
     }
 
+    /// The number of boxes of each shape.
+    pub fn count_by_shape(&self) -> [usize; 2] {
+        let full = self
+            .cuts
+            .iter()
+            .map(|(axis, taken)| axis.len / taken)
+            .product();
+        [full, self.count() - full]
+    }
+
     /// Box `number`, which must be below [`Chunks::count`].
     pub fn get(&self, mut number: usize) -> Chunk {
         let mut chunk = Chunk::default();

@@ -83,14 +83,14 @@ impl Queue {
     /// Waits for all work, after a failure. Where the wait fails too, the context is lost and
     /// nothing of it runs.
     pub fn drain(&self) {
-        for line in self
-            .branches
-            .lock()
-            .iter()
-            .map(|branch| &branch.line)
-            .chain([&self.main])
-        {
-            let _ = line.synchronize();
+        self.drain_branches();
+        let _ = self.main.synchronize();
+    }
+
+    /// The same without the main stream, whose borrow may have ended.
+    pub fn drain_branches(&self) {
+        for branch in self.branches.lock().iter() {
+            let _ = branch.line.synchronize();
         }
     }
 }

@@ -9,7 +9,6 @@ use bytemuck::Pod;
 use super::allocation::{ALIGNMENT, Allocation};
 use super::keeper::{Access, Keeper, Tenure};
 use super::region::Extent;
-use crate::stream::Predecessors;
 use crate::{Error, Memory, Result, copy};
 
 /// An array of plain data in any kind of [`Memory`]. A `Vec` converts into one without copying.
@@ -77,7 +76,7 @@ impl<T: Pod> Buffer<T> {
     pub fn take_vec(&mut self) -> Result<Vec<T>> {
         self.keeper.wait(Access::Write)?;
         let values = self.keeper.take_owner().map_or_else(|| self.to_vec(), Ok)?;
-        (self.address, self.len, self.keeper) = (ALIGNMENT, 0, Arc::default());
+        (self.address, self.len, self.keeper) = (align_of::<T>(), 0, Arc::default());
         Ok(values)
     }
 
@@ -99,9 +98,7 @@ impl<T: Pod> Buffer<T> {
 
     /// The elements, if they are in host memory and neither a write nor its error is pending.
     pub(crate) fn settled_slice(&self) -> Option<&[T]> {
-        let mut hazards = Predecessors::new();
-        self.keeper.hazards(Access::Read, &mut hazards);
-        (self.memory.gpu().is_none() && hazards.is_empty())
+        (self.memory.gpu().is_none() && self.keeper.is_idle(Access::Read))
             .then(|| self.as_slice().ok())
             .flatten()
     }

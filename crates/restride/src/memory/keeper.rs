@@ -69,6 +69,13 @@ impl Keeper {
         }
     }
 
+    /// Whether neither work nor an error stands before `access`.
+    pub fn is_idle(&self, access: Access) -> bool {
+        let mut hazards = Predecessors::new();
+        self.hazards(access, &mut hazards);
+        hazards.is_empty()
+    }
+
     /// Notes work that comes after the hazards of `access`.
     pub fn note(&self, access: Access, mark: &Arc<Mark>) {
         let mut pending = self.pending.lock();

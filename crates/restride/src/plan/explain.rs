@@ -78,9 +78,10 @@ impl Explanation {
                         &hop.step,
                     );
                 }
-                let hops =
-                    (0..count).flat_map(|number| &staged.hops[staged.chunks.get(number).shape]);
-                self.link_bytes += hops.map(|hop| link_bytes(&hop.step)).sum::<usize>();
+                for (hops, count) in staged.hops.iter().zip(staged.chunks.count_by_shape()) {
+                    self.link_bytes +=
+                        count * hops.iter().map(|hop| link_bytes(&hop.step)).sum::<usize>();
+                }
                 self.scratch_bytes += (staged.slots + staged.scratches) * staged.chunk_bytes;
                 self.threads *= staged.lanes;
             }

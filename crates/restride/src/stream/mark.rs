@@ -1,17 +1,17 @@
 //! One numbered submission: what it keeps alive, and how it ended.
 
 use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock};
 use smallvec::SmallVec;
 
+use super::disposal::{contain_panic, dispose_of};
 use super::timeline::Timeline;
 use super::watcher::Urgency;
-use crate::gpu::{Gate, SpareEvent};
+use crate::gpu::{Gate, Queue, SpareEvent};
 use crate::memory::Uses;
 use crate::run::Job;
 use crate::{CudaError, Error, Result};
@@ -47,6 +47,8 @@ pub(crate) struct Cargo {
     pub job: Option<Job>,
     pub gate: Option<Arc<Gate>>,
     pub resources: SmallVec<[Arc<dyn Any + Send + Sync>; 2]>,
+    /// Its branches may be on another GPU, which goes on when this one's context is lost.
+    pub queue: Option<Arc<Queue>>,
     /// The user's, so dropping it can do anything.
     pub attachment: Option<Box<dyn Send>>,
 }
@@ -63,7 +65,8 @@ impl Cargo {
 
 pub(super) enum Signal {
     Cuda {
-        event: SpareEvent,
+        /// Given back as the mark settles, since it holds the GPU's context.
+        event: RwLock<Option<SpareEvent>>,
         timeline: Arc<Timeline>,
     },
     /// A host stream's thread settles it. That thread is not there in a forked child.
@@ -75,7 +78,7 @@ pub(crate) struct Mark {
     /// Which stream it is on.
     stream: u64,
     pub(super) signal: Signal,
-    /// Locked while the mark settles. A mark only ever waits for ones with lower numbers.
+    /// Locked while the mark settles.
     pub(super) cargo: Mutex<Option<Cargo>>,
     outcome: OnceLock<Option<Arc<Failure>>>,
     waiting: Mutex<Waiting>,
@@ -185,13 +188,22 @@ impl Mark {
     /// Releases the cargo and publishes the outcome, if no other thread has. The work has ended,
     /// or `result` says that its context is lost.
     pub(super) fn settle(&self, result: Result<()>) {
+        // Not under the lock: waiting settles other marks, which wakes tasks. After a lost context,
+        // work that came first may still be running somewhere else.
+        let earlier = self
+            .cargo
+            .lock()
+            .as_ref()
+            .map(|cargo| cargo.predecessors.clone());
+        earlier.iter().flatten().for_each(|(mark, _)| mark.wait());
         let mut slot = self.cargo.lock();
         let Some(mut cargo) = slot.take() else { return };
         if let Some(gate) = &cargo.gate {
             gate.close();
         }
-        // After a lost context, work that came first may still be running somewhere else.
-        cargo.predecessors.iter().for_each(|(mark, _)| mark.wait());
+        if let (Err(_), Some(queue)) = (&result, &cargo.queue) {
+            queue.drain_branches();
+        }
         let own = result.and_then(|()| cargo.job.as_ref().map_or(Ok(()), Job::outcome));
         let inherited = || {
             cargo
@@ -202,17 +214,20 @@ impl Mark {
         let failure = own.err().map(Failure::new).or_else(inherited);
         let attachment = cargo.attachment.take();
         // Before anyone hears of the end, so that they find the memory given back.
-        drop(cargo);
+        contain_panic(|| drop((cargo, earlier)));
+        if let Signal::Cuda { event, .. } = &self.signal {
+            event.write().take();
+        }
         let _ = self.outcome.set(failure);
         drop(slot);
 
         let waiting = std::mem::take(&mut *self.waiting.lock());
         self.settled.notify_all();
-        // The panic hook has spoken; this thread may be the one that retires for everybody.
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(attachment)));
-        let _ = catch_unwind(AssertUnwindSafe(|| {
-            waiting.wakers.into_iter().for_each(Waker::wake)
-        }));
+        contain_panic(|| waiting.wakers.into_iter().for_each(Waker::wake));
+        match (&self.signal, attachment) {
+            (Signal::Cuda { .. }, Some(attachment)) => dispose_of(attachment),
+            (_, attachment) => contain_panic(|| drop(attachment)),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod borrowing;
 mod capture;
+mod disposal;
 mod event;
 mod mark;
 mod scope;
@@ -97,6 +98,7 @@ impl Stream {
 
     fn on_queue(device: &Device, queue: Queue) -> Result<Stream> {
         watcher::start()?;
+        disposal::start()?;
         let timeline = Timeline::new(queue.main.gpu.context.info.index);
         Ok(Stream::with_backend(
             device,
@@ -181,7 +183,7 @@ impl Stream {
         Ok(self)
     }
 
-    /// Drops `value`, on some thread, once all that has been submitted so far has ended. If the
+    /// Drops `value`, on a thread of ours, once all that has been submitted so far has ended. If the
     /// stream is capturing, that cannot be known, so the value is leaked.
     pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
         let cargo = Cargo {
@@ -207,19 +209,20 @@ impl Stream {
         };
         let _current = queue.enter()?;
         let (context, raw) = (&queue.main.gpu.context, queue.main.raw);
-        // SAFETY: the stream is not capturing, and the submission below keeps the memory until the
-        // stream has passed it, or else drains the stream.
-        let buffer = Buffer::<T>::allocate(memory, len, |_, bytes| unsafe {
-            Allocation::on_stream(context, bytes, raw)
-        })?;
+        let allocate = |_, bytes| {
+            // SAFETY: the stream is not capturing, and the submission below keeps the memory until
+            // the stream has passed it, or else drains the stream.
+            self.making_room(|| unsafe { Allocation::on_stream(context, bytes, raw) })
+        };
+        let buffer = Buffer::<T>::allocate(memory, len, allocate)?;
         let extent = buffer.extent();
         if extent.len > 0 {
             let cargo = Cargo {
                 uses: extent.kept_use(Access::Write).into_iter().collect(),
                 ..Cargo::default()
             };
-            // SAFETY: the cargo keeps the memory, of which nothing else knows yet.
             self.submit(cargo, true, |_, _| {
+                // SAFETY: the cargo keeps the memory, of which nothing else knows yet.
                 Ok(unsafe {
                     context
                         .driver
@@ -235,8 +238,10 @@ impl Drop for Stream {
     fn drop(&mut self) {
         // Work that has no event still needs the stream, its branches and the GPU's kernels.
         if let Some(queue) = self.queue() {
-            let mut cargo = Cargo::default();
-            cargo.resources.push(queue.clone());
+            let cargo = Cargo {
+                queue: Some(queue.clone()),
+                ..Cargo::default()
+            };
             if let Err(error) = self.hold_until_idle(cargo) {
                 tracing::debug!(%error, "a stream was dropped with no event behind its work");
             }

@@ -73,11 +73,14 @@ struct Lent(Mutex<Vec<Arc<Keeper>>>);
 
 impl Lent {
     fn wait(&self) -> Result<()> {
-        let keepers = std::mem::take(&mut *self.0.lock());
-        keepers
+        // They stay listed until every wait has returned.
+        let mut keepers = self.0.lock();
+        let outcome = keepers
             .iter()
             .map(|keeper| keeper.wait(Access::Write))
-            .fold(Ok(()), Result::and)
+            .fold(Ok(()), Result::and);
+        keepers.clear();
+        outcome
     }
 }
 
@@ -105,11 +108,22 @@ impl<'scope> Scope<'scope, '_> {
     }
 
     fn keep(&self, extent: &mut Extent) {
-        if !matches!(extent.tenure, Tenure::Kept(_)) {
-            let keeper = Arc::<Keeper>::default();
-            self.lent.0.lock().push(keeper.clone());
-            extent.tenure = Tenure::Kept(keeper);
+        let keeper = match &extent.tenure {
+            Tenure::Kept(keeper) => keeper.clone(),
+            Tenure::Borrowed | Tenure::Promised => Arc::default(),
+        };
+        extent.tenure = Tenure::Kept(keeper.clone());
+        let mut keepers = self.lent.0.lock();
+        // A scope may last for weeks, so it forgets the loans that are over.
+        if keepers.len() == keepers.capacity() {
+            keepers.sort_unstable_by_key(Arc::as_ptr);
+            keepers.dedup_by_key(|keeper| Arc::as_ptr(keeper));
+            keepers
+                .retain(|keeper| Arc::strong_count(keeper) > 1 || !keeper.is_idle(Access::Write));
+            let live = keepers.len();
+            keepers.reserve(live);
         }
+        keepers.push(keeper);
     }
 }
 

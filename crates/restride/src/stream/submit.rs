@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use restride_cuda as cuda;
 
-use super::mark::{Bond, Cargo, Mark, Predecessors, Signal};
+use super::mark::{Bond, Cargo, Mark, Predecessors, Signal, next_number};
 use super::{Backend, Order, Stream};
-use crate::Result;
 use crate::gpu::Queue;
 use crate::index::DeviceList;
 use crate::memory::{Access, Uses};
 use crate::plan::Drive;
 use crate::run::{Job, Prepared};
+use crate::{Error, Result};
 
 impl Stream {
     pub(crate) fn submit_job(
@@ -34,13 +34,31 @@ impl Stream {
             self.wait_until_readable(&cargo.uses)?;
             job.download_lists(DeviceList::download)?;
         }
-        let prepared = Prepared::new(&mut job, queue)?;
+        // A host stream's copy may need the staging that is about to be leased.
+        cargo.find_hazards();
+        cargo
+            .predecessors
+            .drain(..)
+            .filter(|(mark, _)| matches!(mark.signal, Signal::Worker { .. }))
+            .for_each(|(mark, _)| mark.wait());
+        let prepared = self.making_room(|| Prepared::new(&mut job, queue))?;
         cargo.job = Some(job);
         // SAFETY: the job was validated and prepared. The cargo keeps its memory, or the caller
         // promised to, and the stream is ordered after all other work on kept memory.
         self.submit_to_gpu(cargo, wants_mark, |queue, cargo| unsafe {
             prepared.enqueue(queue, cargo)
         })
+    }
+
+    /// If `allocate` finds no room, tries again once this stream has let go of what it holds.
+    pub(super) fn making_room<T>(&self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
+        match (allocate(), &self.backend) {
+            (Err(Error::OutOfMemory { .. }), Backend::Cuda { timeline, .. }) => {
+                timeline.retire(next_number(), true);
+                allocate()
+            }
+            (outcome, _) => outcome,
+        }
     }
 
     /// Waits for this stream's work, and for all that writes `uses`. Their errors stay unreported.
@@ -130,11 +148,12 @@ impl Stream {
         let mark = self.append(
             &mut order,
             Signal::Cuda {
-                event,
+                event: Some(event).into(),
                 timeline: timeline.clone(),
             },
             &mut cargo,
         );
+        cargo.queue = Some(queue.clone());
         // Whoever finds the mark through a buffer waits here until it can be retired.
         let mut slot = mark.cargo.lock();
         timeline.push(mark.clone());
@@ -165,7 +184,10 @@ impl Stream {
 fn wait_for_mark(queue: &Queue, mark: &Mark) -> Result<()> {
     match &mark.signal {
         _ if mark.is_settled() => {}
-        Signal::Cuda { event, .. } => queue.main.wait_for(event)?,
+        Signal::Cuda { event, .. } => event
+            .read()
+            .iter()
+            .try_for_each(|event| queue.main.wait_for(event))?,
         // A host function could wait instead, but would hold up those of every other stream.
         Signal::Worker { .. } => mark.wait(),
     }

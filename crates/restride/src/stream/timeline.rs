@@ -52,7 +52,12 @@ impl Timeline {
             let Signal::Cuda { event, .. } = &mark.signal else {
                 return;
             };
-            match event.has_happened(blocking) {
+            // Without its event, it is being settled, and `settle` waits for that.
+            let happened = event
+                .read()
+                .as_ref()
+                .map_or(Ok(true), |event| event.has_happened(blocking));
+            match happened {
                 Ok(false) => return,
                 result => mark.settle(result.map(drop)),
             }

@@ -97,7 +97,7 @@ fn the_cpu_writes_short_pieces_of_pinned_memory() {
 
 #[test]
 fn scratch_does_not_grow_with_the_copy() {
-    let huge = ints(&[1 << 17, 1 << 17]).permute(&[1, 0]).unwrap();
+    let huge = ints(&[1 << 29, (1 << 29) - 1]).permute(&[1, 0]).unwrap();
     for (to, from) in pairs(&[Memory::Pageable, Memory::Pinned, GPU, Memory::Device(1)]) {
         assert!(
             explain(dense_like(&huge), to, &huge, from)

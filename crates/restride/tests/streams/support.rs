@@ -129,9 +129,9 @@ impl Rig {
         let flag = Arc::new(Buffer::<u32>::zeroed(Memory::Pinned, 1).unwrap());
         self.spin(stream, flag.as_ptr().addr(), 10_000);
         stream.keep_alive(flag.clone()).unwrap();
-        // SAFETY: the flag is live, and only the kernel's volatile reads touch it.
         Box::new(on_drop(move || {
-            unsafe { AtomicU32::from_ptr(flag.as_ptr().cast_mut()) }.store(1, Ordering::SeqCst)
+            // SAFETY: the flag is live, and only the kernel's volatile reads touch it.
+            unsafe { AtomicU32::from_ptr(flag.as_ptr().cast_mut()) }.store(1, Ordering::SeqCst);
         }))
     }
 
