@@ -66,21 +66,13 @@ impl Staged {
         } else {
             sizes.download_chunk
         };
-        // Short pieces cost the CPU a cache line each, so fewer bytes make a worthwhile chunk.
-        let smallest = sizes.smallest_chunk * nest.piece(host).min(CACHE_LINE) / CACHE_LINE;
+        let an_eighth = |least: usize| (nest.bytes() / 8).max(least).min(sizes.queued_chunk);
+        // A chunk costs tens of microseconds, so only a large copy has enough for every thread to
+        // take its own. Otherwise the threads share each one.
         let (limit, lanes, threads_per_chunk) = match drive {
-            Drive::Blocking => (
-                (nest.bytes() / (4 * threads)).max(smallest).min(lane_chunk),
-                threads,
-                1,
-            ),
-            _ => (
-                (nest.bytes() / 8)
-                    .max(smallest * threads)
-                    .min(sizes.queued_chunk),
-                1,
-                threads,
-            ),
+            Drive::Blocking if nest.bytes() >= sizes.lane_bytes => (lane_chunk, threads, 1),
+            Drive::Blocking => (an_eighth(sizes.smallest_chunk), 1, threads),
+            _ => (an_eighth(2 * sizes.smallest_chunk), 1, threads),
         };
         let streaming = nest.bytes() >= sizes.streaming_bytes;
         let options = Options {

@@ -342,6 +342,7 @@ fn random_machine(dice: &mut Dice) -> Machine {
         link_staging_bytes: or_default(default.link_staging_bytes, &[1, usize::MAX]),
         driver_copy_run: or_default(default.driver_copy_run, &[500, usize::MAX]),
         smallest_chunk: or_default(default.smallest_chunk, &[1000, 40_000]),
+        lane_bytes: or_default(default.lane_bytes, &[0]),
         upload_chunk: or_default(default.upload_chunk, &[777, 32_768]),
         download_chunk: or_default(default.download_chunk, &[777, 32_768]),
         queued_chunk: or_default(default.queued_chunk, &[2001, 32_768]),

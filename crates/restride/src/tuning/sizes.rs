@@ -53,12 +53,14 @@ sizes! {
     /// Threads that pack or unpack for one copy between pageable and device memory.
     pipeline_threads: Threshold = 8, 1..=64;
     /// Bytes below which a chunk is not worth its driver calls.
-    smallest_chunk: Threshold = 256 << 10, 4096..=LARGEST_CHUNK;
+    smallest_chunk: Threshold = 1 << 20, 4096..=LARGEST_CHUNK;
+    /// From this size on, each thread of a blocking pipeline takes chunks of its own.
+    lane_bytes: Threshold = 96 << 20, 0..=ANY;
     /// Bytes in a chunk that one thread takes through a blocking upload.
     upload_chunk: Threshold = 2 << 20, 4096..=LARGEST_CHUNK;
     /// The same for a download, whose driver copies each have a larger fixed cost.
     download_chunk: Threshold = 4 << 20, 4096..=LARGEST_CHUNK;
-    /// Bytes in a chunk of a pipeline that is enqueued whole.
+    /// Bytes in a chunk of any other pipeline, at most.
     queued_chunk: Threshold = 16 << 20, 4096..=LARGEST_CHUNK;
     /// From this size on, the CPU writes past its caches.
     streaming_bytes: Threshold = 32 << 20, 0..=ANY;

@@ -131,3 +131,23 @@ fn exiting_with_a_copy_in_flight_is_clean(rig: &Rig) {
         std::process::exit(0);
     });
 }
+
+#[test]
+fn an_emptied_buffer_stays_aligned() {
+    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C, align(4096))]
+    struct Page([u8; 4096]);
+    let mut buffer = Buffer::from(vec![Page([0; 4096])]);
+    buffer.take_vec().unwrap();
+    assert!(buffer.as_ptr().is_aligned());
+}
+
+#[test]
+fn a_scope_waits_for_a_lent_buffer() {
+    let rig = Rig::host();
+    let (stream, input) = (rig.stream(), rig.filled(1, 4));
+    let mut output = rig.filled(0, 4);
+    rig.delay(&stream);
+    let event = restride::scope(|scope| stream.copy(scope.lend_mut(&mut output), &input));
+    assert!(event.unwrap().is_done());
+}

@@ -5,6 +5,5 @@ mod events;
 mod lifetime;
 mod on_gpu;
 mod order;
-mod progress;
 mod support;
 mod uploads;

@@ -1,5 +1,7 @@
 //! What only a GPU has: contexts, borrowed streams, graphs and users' kernels.
 
+mod progress;
+
 use restride::{
     Argument, Buffer, Error, Grid, Memory, Plan, Pool, Selection, Side, Stream, Transfer, View,
     ViewMut,

@@ -136,26 +136,6 @@ fn dropped_buffers_make_room_in_their_streams_order() {
 }
 
 #[test]
-fn an_emptied_buffer_stays_aligned() {
-    #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-    #[repr(C, align(4096))]
-    struct Page([u8; 4096]);
-    let mut buffer = Buffer::from(vec![Page([0; 4096])]);
-    buffer.take_vec().unwrap();
-    assert!(buffer.as_ptr().is_aligned());
-}
-
-#[test]
-fn a_scope_waits_for_a_lent_buffer() {
-    let rig = Rig::host();
-    let (stream, input) = (rig.stream(), rig.filled(1, 4));
-    let mut output = rig.filled(0, 4);
-    rig.delay(&stream);
-    let event = restride::scope(|scope| stream.copy(scope.lend_mut(&mut output), &input));
-    assert!(event.unwrap().is_done());
-}
-
-#[test]
 #[ignore = "needs a GPU"]
 fn a_scope_waits_even_if_its_wait_panics() {
     let rig = Rig::gpu();
