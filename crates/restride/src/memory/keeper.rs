@@ -29,8 +29,9 @@ pub(crate) enum Tenure {
 /// The kept memory that one piece of work touches.
 pub(crate) type Uses = SmallVec<[(Arc<Keeper>, Access); 4]>;
 
-/// Work that writes is submitted under a unique borrow, so nothing is submitted between asking a
-/// keeper for its hazards and telling it of the new work, other than reads beside a read.
+/// Work that writes is submitted under a unique borrow or a lock, so only reads can be submitted
+/// between asking a keeper for its hazards and telling it of the new work. Beside a write, they are
+/// reads of other bytes: a mirrored array fills one window while another is in use.
 #[derive(Default)]
 pub(crate) struct Keeper {
     pending: Mutex<Pending>,
@@ -41,7 +42,7 @@ pub(crate) struct Keeper {
 #[derive(Default)]
 struct Pending {
     write: Option<Arc<Mark>>,
-    /// The latest of each stream since the write.
+    /// The latest of each stream that the write does not come after.
     reads: SmallVec<[Arc<Mark>; 2]>,
 }
 
@@ -76,14 +77,14 @@ impl Keeper {
         hazards.is_empty()
     }
 
-    /// Notes work that comes after the hazards of `access`.
-    pub fn note(&self, access: Access, mark: &Arc<Mark>) {
+    /// Notes work that comes after `earlier`, which has the hazards of `access`.
+    pub fn note(&self, access: Access, mark: &Arc<Mark>, earlier: &Predecessors) {
         let mut pending = self.pending.lock();
         if access == Access::Write {
-            *pending = Pending {
-                write: Some(mark.clone()),
-                reads: SmallVec::new(),
-            };
+            pending.write = Some(mark.clone());
+            pending
+                .reads
+                .retain(|read| !earlier.iter().any(|(before, _)| Arc::ptr_eq(before, read)));
         } else {
             pending.reads.retain(|read| !mark.follows(read));
             pending.reads.push(mark.clone());
@@ -99,6 +100,13 @@ impl Keeper {
             .iter()
             .map(|(mark, bond)| mark.report(*bond))
             .fold(Ok(()), Result::and)
+    }
+
+    pub fn owns<O: Any>(&self) -> bool {
+        self.owner
+            .lock()
+            .as_ref()
+            .is_some_and(|owner| owner.is::<O>())
     }
 
     /// The owner, if it is an `O`. No work may be pending.

@@ -204,6 +204,6 @@ impl Cargo {
     fn note_uses(&self, mark: &Arc<Mark>) {
         self.uses
             .iter()
-            .for_each(|(keeper, access)| keeper.note(*access, mark));
+            .for_each(|(keeper, access)| keeper.note(*access, mark, &self.predecessors));
     }
 }
