@@ -112,6 +112,33 @@ pub enum Error {
     CannotCapture { reason: &'static str },
     #[error("kernel {kernel} was given a buffer in pageable memory, which a GPU cannot reach")]
     PageableArgument { kernel: String },
+    #[error("the address {address:#x} is not a multiple of its elements' alignment, {alignment}")]
+    Misaligned { address: usize, alignment: usize },
+    #[error("an array of shape {shape:?} cannot adopt {len} elements")]
+    AdoptedLength { shape: Vec<usize>, len: usize },
+    #[error("an array on {device} cannot adopt {memory} memory")]
+    AdoptedElsewhere { memory: Memory, device: String },
+    #[error(
+        "the array adopted {memory} memory as its only copy, and the host cannot reach that; \
+         take `read_on_device` and `copy` it to host memory"
+    )]
+    NoHostSide { memory: Memory },
+    #[error("the array adopted {memory} memory as its only copy, so it has only one layout")]
+    SingleLayout { memory: Memory },
+    #[error("the array has {rank} axes, but was given {given}")]
+    RankMismatch { rank: usize, given: usize },
+    #[error("the window {window:?} does not lie within shape {shape:?}")]
+    BadWindow {
+        window: Vec<Range<usize>>,
+        shape: Vec<usize>,
+    },
+    #[error("a window of shape {shape:?} and strides {strides:?} has gaps, so it is not a slice")]
+    NotContiguous {
+        shape: Vec<usize>,
+        strides: Vec<isize>,
+    },
+    #[error("a call through cudarc failed with CUDA error {code}")]
+    Cudarc { code: u32 },
     #[error("could not start a thread: {reason}")]
     NoThread { reason: String },
     #[error(transparent)]

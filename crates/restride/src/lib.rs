@@ -32,6 +32,7 @@ mod gpu;
 mod index;
 mod interop;
 mod memory;
+mod mirror;
 mod plan;
 mod profile;
 mod program;
@@ -49,6 +50,7 @@ pub use index::{Index, IndexList, IndexType, Selection};
 pub use memory::{
     Buffer, Memory, PinnedVec, Pool, Region, RegionMut, ScratchAllocator, Statistics, with_pinned,
 };
+pub use mirror::{DeviceRead, DeviceWrite, HostRead, HostWrite, Mirrored, Traffic, Window};
 pub use plan::{Explanation, Plan, explain};
 pub use profile::{CopyRecord, Profile};
 pub use program::{Argument, Grid, Kernel, KernelAttributes, Program, ProgramBuilder};

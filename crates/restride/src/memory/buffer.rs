@@ -1,5 +1,7 @@
 //! Typed memory that the library owns.
 
+mod adoption;
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::{fmt, ptr, slice};
@@ -75,8 +77,9 @@ impl<T: Pod> Buffer<T> {
     /// after an error it is unchanged.
     pub fn take_vec(&mut self) -> Result<Vec<T>> {
         self.keeper.wait(Access::Write)?;
-        let values = self.keeper.take_owner().map_or_else(|| self.to_vec(), Ok)?;
-        (self.address, self.len, self.keeper) = (align_of::<T>(), 0, Arc::default());
+        let mut values = self.keeper.take_owner().map_or_else(|| self.to_vec(), Ok)?;
+        values.truncate(self.len);
+        self.clear();
         Ok(values)
     }
 
@@ -103,7 +106,7 @@ impl<T: Pod> Buffer<T> {
             .flatten()
     }
 
-    fn wait_on_host(&self, access: Access) -> Result<()> {
+    pub(crate) fn wait_on_host(&self, access: Access) -> Result<()> {
         if !self.is_on_host {
             return Err(Error::NotOnHost {
                 memory: self.memory,
@@ -138,6 +141,20 @@ impl<T> Buffer<T> {
     /// The address of the first element, for writing.
     pub fn as_mut_ptr(&mut self) -> *mut T {
         self.as_ptr().cast_mut()
+    }
+
+    /// Lets go of the memory.
+    pub(crate) fn clear(&mut self) {
+        (self.address, self.len, self.keeper) = (align_of::<T>(), 0, Arc::default());
+    }
+
+    /// Hides the elements from `len` on, and keeps their memory.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    pub(crate) fn keeper(&self) -> &Arc<Keeper> {
+        &self.keeper
     }
 
     pub(crate) fn extent(&self) -> Extent {

@@ -20,7 +20,7 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
-    fn on_host(address: usize, len: usize) -> Extent {
+    pub fn on_host(address: usize, len: usize) -> Extent {
         Extent {
             address,
             len,
@@ -44,7 +44,7 @@ impl Extent {
         }
     }
 
-    fn classified(address: usize, len: usize) -> Result<Extent> {
+    pub fn classified(address: usize, len: usize) -> Result<Extent> {
         if len == 0 {
             return Ok(Extent::on_host(address, len).promised());
         }
@@ -90,7 +90,7 @@ pub struct RegionMut<'a> {
 }
 
 impl<'a> Region<'a> {
-    fn new(extent: Extent, elements: Elements) -> Region<'a> {
+    pub(crate) fn new(extent: Extent, elements: Elements) -> Region<'a> {
         Region {
             extent,
             elements,
@@ -113,7 +113,7 @@ impl<'a> Region<'a> {
 }
 
 impl<'a> RegionMut<'a> {
-    fn new(extent: Extent, elements: Elements) -> RegionMut<'a> {
+    pub(crate) fn new(extent: Extent, elements: Elements) -> RegionMut<'a> {
         RegionMut {
             extent,
             elements,

@@ -35,7 +35,8 @@ impl Grid {
 }
 
 /// One argument of a kernel: a value, or the address of a [`Buffer`], which converts into this
-/// from `&` if the kernel only reads it and from `&mut` if it writes.
+/// from `&` if the kernel only reads it and from `&mut` if it writes. So do a mirrored array's
+/// [`DeviceRead`](crate::DeviceRead) and [`DeviceWrite`](crate::DeviceWrite).
 #[derive(Debug)]
 pub struct Argument<'a> {
     bytes: SmallVec<[u8; 16]>,
@@ -53,7 +54,7 @@ impl Argument<'_> {
         }
     }
 
-    fn buffer(extent: Extent, access: Access) -> Self {
+    pub(crate) fn buffer(extent: Extent, access: Access) -> Self {
         Argument {
             buffer: Some((extent.clone(), access)),
             ..Argument::value(extent.address)

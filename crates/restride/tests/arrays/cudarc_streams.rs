@@ -4,9 +4,12 @@ mod on_gpu {
     use cudarc::driver::CudaContext;
     use restride::{Buffer, Error, Stream};
 
+    use crate::support::Rig;
+
     #[test]
     #[ignore = "needs a GPU"]
     fn copies_run_on_every_kind_of_stream_after_its_owner_drops_it() {
+        let _rig = Rig::gpu();
         let context = CudaContext::new(0).unwrap();
         for theirs in [
             context.default_stream(),
@@ -28,6 +31,7 @@ mod on_gpu {
     #[test]
     #[ignore = "needs a GPU"]
     fn streams_of_another_context_are_refused() {
+        let _rig = Rig::gpu();
         let context = CudaContext::new_non_primary(0, 0).unwrap();
         for theirs in [context.default_stream(), context.new_stream().unwrap()] {
             let refused = Stream::from_cudarc(&theirs);

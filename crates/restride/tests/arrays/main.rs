@@ -1,4 +1,13 @@
 //! Mirrored arrays, and other crates' arrays and streams.
 
+mod access;
+mod adoption;
 #[cfg(feature = "cudarc-0-19")]
 mod cudarc_streams;
+mod kernels;
+mod model;
+mod ordering;
+mod pointers;
+#[allow(dead_code, reason = "the stream tests use the rest")]
+#[path = "../streams/support.rs"]
+mod support;

@@ -1,0 +1,121 @@
+//! The four kinds of access, on each side.
+//!
+//! An access takes effect when it is made, and its guard does nothing when it drops, so forgetting
+//! one is harmless.
+
+use bytemuck::Pod;
+
+use super::replica::Located;
+use super::validity::{Mode, Place};
+use super::{DeviceRead, DeviceWrite, HostRead, HostWrite, Mirrored, Window};
+use crate::{Error, Result, Stream};
+
+/// Access from the host. It waits for the work on this array that is in its way, and for no other
+/// work than what that follows.
+impl<T: Pod + Send + Sync> Mirrored<T> {
+    /// Reads a window, after downloading its stale elements.
+    pub fn read_on_host(&self, window: impl Into<Window>) -> Result<HostRead<'_, T>> {
+        let located = self.on_host(Mode::Read, window.into())?;
+        // SAFETY: the window is valid, so while `self` is borrowed no transfer writes it.
+        Ok(unsafe { HostRead::new(located) })
+    }
+
+    /// Reads and writes a window, after downloading its stale elements.
+    pub fn update_on_host(&mut self, window: impl Into<Window>) -> Result<HostWrite<'_, T>> {
+        self.write_on_host(Mode::Update, window.into())
+    }
+
+    /// Writes a window, with no download. Elements that are not written have unspecified values.
+    pub fn overwrite_on_host(&mut self, window: impl Into<Window>) -> Result<HostWrite<'_, T>> {
+        self.write_on_host(Mode::Overwrite, window.into())
+    }
+
+    /// Overwrites the whole array, at a new shape of the same rank. The host's memory is reused if
+    /// it is large enough. If allocating fails, the array keeps its shape and values.
+    pub fn replace_on_host(&mut self, shape: &[usize]) -> Result<HostWrite<'_, T>> {
+        self.resize(Place::Host, shape, None)?;
+        self.overwrite_on_host(..)
+    }
+
+    fn write_on_host(&mut self, mode: Mode, window: Window) -> Result<HostWrite<'_, T>> {
+        let located = self.on_host(mode, window)?;
+        // SAFETY: no work on the memory is pending, and none is submitted while `self` is borrowed.
+        Ok(unsafe { HostWrite::new(located) })
+    }
+
+    fn on_host(&self, mode: Mode, window: Window) -> Result<Located> {
+        let window = window.within(&self.shape)?;
+        self.state.lock().access_on_host(mode, &window)
+    }
+
+    fn resize(&mut self, place: Place, shape: &[usize], stream: Option<&Stream>) -> Result<()> {
+        self.state.get_mut().resize(place, shape, stream)?;
+        self.shape = shape.to_vec();
+        Ok(())
+    }
+}
+
+/// Access from the device. Allocation and uploads go on `stream`, and the caller does not wait.
+impl<T: Pod + Send + Sync> Mirrored<T> {
+    /// Reads a window, after uploading its stale elements.
+    pub fn read_on_device<'a>(
+        &'a self,
+        stream: &'a Stream,
+        window: impl Into<Window>,
+    ) -> Result<DeviceRead<'a, T>> {
+        self.on_device(stream, Mode::Read, window.into())
+    }
+
+    /// Reads and writes a window, after uploading its stale elements.
+    pub fn update_on_device<'a>(
+        &'a mut self,
+        stream: &'a Stream,
+        window: impl Into<Window>,
+    ) -> Result<DeviceWrite<'a, T>> {
+        self.on_device(stream, Mode::Update, window.into())
+            .map(DeviceWrite::new)
+    }
+
+    /// Writes a window, with no upload. Elements that are not written have unspecified values.
+    pub fn overwrite_on_device<'a>(
+        &'a mut self,
+        stream: &'a Stream,
+        window: impl Into<Window>,
+    ) -> Result<DeviceWrite<'a, T>> {
+        self.on_device(stream, Mode::Overwrite, window.into())
+            .map(DeviceWrite::new)
+    }
+
+    /// Overwrites the whole array, at a new shape of the same rank. The device's memory is reused
+    /// if it is large enough. If allocating fails, the array keeps its shape and values.
+    pub fn replace_on_device<'a>(
+        &'a mut self,
+        stream: &'a Stream,
+        shape: &[usize],
+    ) -> Result<DeviceWrite<'a, T>> {
+        self.check_stream(stream)?;
+        self.resize(Place::Device, shape, Some(stream))?;
+        self.overwrite_on_device(stream, ..)
+    }
+
+    fn on_device<'a>(
+        &'a self,
+        stream: &'a Stream,
+        mode: Mode,
+        window: Window,
+    ) -> Result<DeviceRead<'a, T>> {
+        self.check_stream(stream)?;
+        let window = window.within(&self.shape)?;
+        let located = self.state.lock().access_on_device(mode, &window, stream)?;
+        Ok(DeviceRead::new(located, stream))
+    }
+
+    fn check_stream(&self, stream: &Stream) -> Result<()> {
+        if stream.device().index() != self.device.index() {
+            return Err(Error::ForeignStream {
+                device: self.device.to_string(),
+            });
+        }
+        Ok(())
+    }
+}

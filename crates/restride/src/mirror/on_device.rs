@@ -1,0 +1,143 @@
+//! The device's access to a window. The keeper of its memory orders every use.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::{mem, ptr};
+
+use super::replica::Located;
+use crate::memory::Access;
+use crate::stream::Cargo;
+use crate::{Argument, Event, Result, Stream, Strided, View, ViewMut};
+
+/// A window that the device may read. A reference to it is a source for any copy, and a kernel's
+/// [`Argument`]: the address of the window's first element. That work may outlast the guard.
+///
+/// It is not a destination:
+///
+/// ```compile_fail,E0277
+/// fn write(mut window: restride::DeviceRead<'_, u8>) {
+///     restride::copy(&mut window, &vec![0_u8]);
+/// }
+/// ```
+#[derive(Debug)]
+pub struct DeviceRead<'a, T> {
+    window: Located,
+    stream: &'a Stream,
+    _borrow: PhantomData<&'a [T]>,
+}
+
+/// A window that the device may read and write. Beyond what a [`DeviceRead`] is, `&mut` of it is a
+/// destination for any copy, and an [`Argument`] that a kernel writes.
+#[derive(Debug)]
+pub struct DeviceWrite<'a, T> {
+    // Never lent by `&mut`, or it could be swapped with a reader's.
+    read: DeviceRead<'a, T>,
+    _borrow: PhantomData<&'a mut [T]>,
+}
+
+impl<'a, T> DeviceRead<'a, T> {
+    pub(super) fn new(window: Located, stream: &'a Stream) -> DeviceRead<'a, T> {
+        DeviceRead {
+            window,
+            stream,
+            _borrow: PhantomData,
+        }
+    }
+
+    /// The window's shape, and its strides in bytes. Work must stay within it.
+    pub fn layout(&self) -> &Strided {
+        &self.window.layout
+    }
+
+    /// Gives `enqueue` the address of the window's first element, for other code's kernels.
+    ///
+    /// What it puts on the stream of this access comes after the array's earlier work, and later
+    /// work and the host come after that. On the host device, `enqueue` does the work itself.
+    pub fn with_ptr<R>(&self, enqueue: impl FnOnce(*const T) -> R) -> Result<R> {
+        self.around(Access::Read, |start| enqueue(start))
+    }
+
+    fn around<R>(&self, access: Access, enqueue: impl FnOnce(*mut T) -> R) -> Result<R> {
+        let extent = &self.window.extent;
+        let mark_use = || {
+            let cargo = Cargo {
+                uses: extent.kept_use(access).into_iter().collect(),
+                ..Cargo::default()
+            };
+            self.stream.submit(cargo, true, |_, _| Ok(()))
+        };
+        let before = Event::from_submission(mark_use()?);
+        if self.stream.device().index().is_none() {
+            before.wait()?;
+        }
+        let start = ptr::with_exposed_provenance_mut(extent.address);
+        let outcome = catch_unwind(AssertUnwindSafe(|| enqueue(start)));
+        // With no mark behind the work, its end cannot be known, so the memory is never freed.
+        let after = mark_use().inspect_err(|_| mem::forget(extent.clone()));
+        let value = outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        after.map(|_| value)
+    }
+
+    fn argument<'b>(&self, access: Access) -> Argument<'b> {
+        Argument::buffer(self.window.extent.clone(), access)
+    }
+}
+
+impl<'a, T> DeviceWrite<'a, T> {
+    pub(super) fn new(read: DeviceRead<'a, T>) -> DeviceWrite<'a, T> {
+        DeviceWrite {
+            read,
+            _borrow: PhantomData,
+        }
+    }
+
+    /// As [`DeviceRead::with_ptr`], for work that writes.
+    pub fn with_mut_ptr<R>(&mut self, enqueue: impl FnOnce(*mut T) -> R) -> Result<R> {
+        self.around(Access::Write, enqueue)
+    }
+}
+
+impl<'a, T> Deref for DeviceWrite<'a, T> {
+    type Target = DeviceRead<'a, T>;
+
+    fn deref(&self) -> &DeviceRead<'a, T> {
+        &self.read
+    }
+}
+
+impl<'a, T> From<&'a DeviceRead<'_, T>> for View<'a> {
+    fn from(access: &'a DeviceRead<'_, T>) -> Self {
+        access.window.view()
+    }
+}
+
+impl<'a, T> From<&'a DeviceWrite<'_, T>> for View<'a> {
+    fn from(access: &'a DeviceWrite<'_, T>) -> Self {
+        access.window.view()
+    }
+}
+
+impl<'a, T> From<&'a mut DeviceWrite<'_, T>> for ViewMut<'a> {
+    fn from(access: &'a mut DeviceWrite<'_, T>) -> Self {
+        access.window.view_mut()
+    }
+}
+
+impl<'a, T> From<&'a DeviceRead<'_, T>> for Argument<'a> {
+    fn from(access: &'a DeviceRead<'_, T>) -> Self {
+        access.argument(Access::Read)
+    }
+}
+
+impl<'a, T> From<&'a DeviceWrite<'_, T>> for Argument<'a> {
+    fn from(access: &'a DeviceWrite<'_, T>) -> Self {
+        access.argument(Access::Read)
+    }
+}
+
+impl<'a, T> From<&'a mut DeviceWrite<'_, T>> for Argument<'a> {
+    fn from(access: &'a mut DeviceWrite<'_, T>) -> Self {
+        access.argument(Access::Write)
+    }
+}
