@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaContext, CudaStream};
 use restride_cuda as cuda;
 
+use super::cudarc_owner::Owner;
 use crate::gpu::Gpu;
 use crate::{Device, Error, Result, Stream};
 
@@ -21,8 +22,9 @@ impl Stream {
                 device: device.to_string(),
             });
         }
+        let owner = Owner::new(stream.clone(), stream.context())?;
         // SAFETY: the stream lives as long as its clone.
-        unsafe { Stream::borrowed(&device, stream.cu_stream().cast(), Box::new(stream.clone())) }
+        unsafe { Stream::borrowed(&device, stream.cu_stream().cast(), Box::new(owner)) }
     }
 }
 

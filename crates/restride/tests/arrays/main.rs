@@ -3,9 +3,13 @@
 mod access;
 mod adoption;
 #[cfg(feature = "cudarc-0-19")]
+mod cudarc_slices;
+#[cfg(feature = "cudarc-0-19")]
 mod cudarc_streams;
 mod kernels;
 mod model;
+#[cfg(feature = "ndarray-0-17")]
+mod ndarrays;
 mod ordering;
 mod pointers;
 #[allow(dead_code, reason = "the stream tests use the rest")]
