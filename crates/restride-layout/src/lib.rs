@@ -8,10 +8,12 @@ mod chunks;
 mod error;
 mod nest;
 mod overlap;
+mod scalar;
 mod strided;
 
 pub use chunks::{Chunk, Chunks};
 pub use error::LayoutError;
 pub use nest::{Axis, LIST_SLOTS, Listed, Nest, Side, Step};
 pub use overlap::{may_overlap, may_repeat_bytes};
+pub use scalar::Scalar;
 pub use strided::Strided;
