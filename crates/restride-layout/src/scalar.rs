@@ -29,6 +29,22 @@ pub enum Scalar {
 }
 
 impl Scalar {
+    /// Every scalar, in the order of declaration. A scalar's place here is its serialised code.
+    pub(crate) const ALL: [Scalar; 16] = {
+        use Scalar::*;
+        [
+            Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128, Byte,
+        ]
+    };
+
+    /// The alignment that a C struct gives it. A complex number is aligned like its parts.
+    pub const fn alignment(self) -> usize {
+        match self {
+            Scalar::C64 | Scalar::C128 => self.size() / 2,
+            _ => self.size(),
+        }
+    }
+
     /// Its size in bytes.
     pub const fn size(self) -> usize {
         match self {

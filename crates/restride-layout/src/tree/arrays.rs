@@ -1,0 +1,206 @@
+//! MPI's constructors for parts of N-dimensional arrays.
+
+use super::bounds::Bounds;
+use super::constructors::expect_len;
+use super::{Layout, Placed, normalise};
+use crate::LayoutError;
+
+/// Which axis of an array has its neighbours side by side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Order {
+    /// The last.
+    C,
+    /// The first.
+    Fortran,
+}
+
+/// How one axis of an array is shared among the processes along one axis of a grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Distribution {
+    /// It is not shared, and the grid has one process along it.
+    None,
+    /// Each process has one block of this length; by default, the shortest that covers the axis.
+    Block(Option<usize>),
+    /// Blocks of this length, by default 1, are dealt to the processes in turn.
+    Cyclic(Option<usize>),
+}
+
+/// The positions chosen along one axis: `blocks` blocks of `len`, which begin at `start` and
+/// every `period` after it, and then a shorter block of `rest`.
+#[derive(Default)]
+struct Choice {
+    start: usize,
+    period: usize,
+    blocks: usize,
+    len: usize,
+    rest: usize,
+}
+
+impl Layout {
+    /// The box of `subsizes` from `starts` in an array of `old` with the shape `sizes`. Its
+    /// bounds are those of the whole array.
+    pub fn subarray(
+        sizes: &[usize],
+        subsizes: &[usize],
+        starts: &[usize],
+        order: Order,
+        old: &Layout,
+    ) -> Result<Layout, LayoutError> {
+        expect_len("subsizes", subsizes, sizes.len())?;
+        expect_len("starts", starts, sizes.len())?;
+        let choices = (0..sizes.len()).map(|axis| {
+            let (axis_len, start, len) = (sizes[axis], starts[axis], subsizes[axis]);
+            if start > axis_len || len > axis_len - start {
+                return Err(LayoutError::SliceOutOfRange {
+                    axis,
+                    axis_len,
+                    start,
+                    len,
+                    step: 1,
+                });
+            }
+            Ok(Choice {
+                start,
+                len,
+                blocks: 1,
+                ..Choice::default()
+            })
+        });
+        let choices = choices.collect::<Result<Vec<_>, _>>()?;
+        Layout::derive("subarray", [old], || choose(sizes, &choices, order, old))
+    }
+
+    /// The part of an array of `old` that belongs to process `rank`, when the array is shared
+    /// over a `grid` of `processes`. Ranks fill the grid in C order, whatever the array's
+    /// `order`. The bounds are those of the whole array.
+    pub fn darray(
+        processes: usize,
+        rank: usize,
+        global_sizes: &[usize],
+        distributions: &[Distribution],
+        grid: &[usize],
+        order: Order,
+        old: &Layout,
+    ) -> Result<Layout, LayoutError> {
+        expect_len("distributions", distributions, global_sizes.len())?;
+        expect_len("grid", grid, global_sizes.len())?;
+        let places = grid
+            .iter()
+            .try_fold(1usize, |places, &len| places.checked_mul(len));
+        if rank >= processes || places != Some(processes) {
+            return Err(LayoutError::NotInGrid {
+                rank,
+                processes,
+                grid: grid.to_vec(),
+            });
+        }
+        let mut ranks_per_step = processes;
+        let choices = (0..grid.len()).map(|axis| {
+            let (axis_len, processes, distribution) =
+                (global_sizes[axis], grid[axis], distributions[axis]);
+            ranks_per_step /= processes;
+            let len = distribution.block_len(axis_len, processes);
+            let len = len.ok_or(LayoutError::BadDistribution {
+                axis,
+                axis_len,
+                processes,
+                distribution,
+            })?;
+            Ok(Choice::dealt(
+                axis_len,
+                len,
+                processes,
+                rank / ranks_per_step % processes,
+            ))
+        });
+        let choices = choices.collect::<Result<Vec<_>, _>>()?;
+        Layout::derive("darray", [old], || {
+            choose(global_sizes, &choices, order, old)
+        })
+    }
+}
+
+impl Distribution {
+    /// The length of the blocks that are dealt out, if this distribution can share the axis.
+    fn block_len(self, axis_len: usize, processes: usize) -> Option<usize> {
+        let shortest = axis_len.div_ceil(processes).max(1);
+        match self {
+            Distribution::None => (processes == 1).then_some(shortest),
+            Distribution::Block(len) => {
+                Some(len.unwrap_or(shortest)).filter(|&len| len >= shortest)
+            }
+            Distribution::Cyclic(len) => Some(len.unwrap_or(1)).filter(|&len| len > 0),
+        }
+    }
+}
+
+impl Choice {
+    /// What the process at `place` gets when blocks of `len` are dealt to `processes` in turn.
+    fn dealt(axis_len: usize, len: usize, processes: usize, place: usize) -> Choice {
+        let start = place.saturating_mul(len).min(axis_len);
+        let period = processes.saturating_mul(len);
+        let (rounds, left) = ((axis_len - start) / period, (axis_len - start) % period);
+        Choice {
+            start,
+            period,
+            blocks: rounds + usize::from(left >= len),
+            len,
+            rest: if left < len { left } else { 0 },
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        (self.blocks == 0 || self.len == 0) && self.rest == 0
+    }
+
+    /// Puts `inner` at each chosen position, of which there are some, `stride` bytes apart.
+    fn spread(&self, stride: isize, inner: &Placed, bounds: Bounds) -> Option<(Placed, Bounds)> {
+        let bytes = |positions: usize| stride.checked_mul(positions.try_into().ok()?);
+        let mut parts = Vec::new();
+        let mut reach = 0;
+        if self.blocks > 0 {
+            let period = if self.blocks > 1 {
+                bytes(self.period)?
+            } else {
+                0
+            };
+            let block = normalise::repeat(self.len, stride, inner)?;
+            parts.push(normalise::repeat(self.blocks, period, &block)?);
+            reach = (self.blocks - 1) * self.period + self.len;
+        }
+        if self.rest > 0 {
+            let from = self.blocks * self.period;
+            parts.push(normalise::repeat(self.rest, stride, inner)?.shifted(bytes(from)?)?);
+            reach = from + self.rest;
+        }
+        let start = bytes(self.start)?;
+        let tree = normalise::sequence(parts)?.shifted(start)?;
+        Some((tree, bounds.repeated(reach, stride)?.shifted(start)?))
+    }
+}
+
+/// The chosen elements of an array of `old`. Nothing on overflow.
+fn choose(
+    sizes: &[usize],
+    choices: &[Choice],
+    order: Order,
+    old: &Layout,
+) -> Option<(Placed, Bounds)> {
+    let empty = choices.iter().any(Choice::is_empty);
+    let (mut tree, mut bounds) = match empty {
+        true => (Placed::empty(), Bounds::default()),
+        false => (old.root().clone(), old.bounds()),
+    };
+    let mut stride = old.extent();
+    for level in 0..sizes.len() {
+        let axis = match order {
+            Order::C => sizes.len() - 1 - level,
+            Order::Fortran => level,
+        };
+        if !empty {
+            (tree, bounds) = choices[axis].spread(stride, &tree, bounds)?;
+        }
+        stride = stride.checked_mul(sizes[axis].try_into().ok()?)?;
+    }
+    Some((tree, bounds.resized(0, stride)?))
+}
