@@ -1,5 +1,7 @@
 //! MPI's constructors for parts of N-dimensional arrays.
 
+use std::slice::from_ref;
+
 use super::bounds::Bounds;
 use super::constructors::expect_len;
 use super::{Layout, Placed, normalise};
@@ -34,6 +36,7 @@ struct Choice {
     blocks: usize,
     len: usize,
     rest: usize,
+    cyclic: bool,
 }
 
 impl Layout {
@@ -67,7 +70,9 @@ impl Layout {
             })
         });
         let choices = choices.collect::<Result<Vec<_>, _>>()?;
-        Layout::derive("subarray", [old], || choose(sizes, &choices, order, old))
+        Layout::derive("subarray", from_ref(old), || {
+            choose(sizes, &choices, order, old)
+        })
     }
 
     /// The part of an array of `old` that belongs to process `rank`, when the array is shared
@@ -106,15 +111,14 @@ impl Layout {
                 processes,
                 distribution,
             })?;
-            Ok(Choice::dealt(
-                axis_len,
-                len,
-                processes,
-                rank / ranks_per_step % processes,
-            ))
+            let place = rank / ranks_per_step % processes;
+            Ok(Choice {
+                cyclic: matches!(distribution, Distribution::Cyclic(_)),
+                ..Choice::dealt(axis_len, len, processes, place)
+            })
         });
         let choices = choices.collect::<Result<Vec<_>, _>>()?;
-        Layout::derive("darray", [old], || {
+        Layout::derive("darray", from_ref(old), || {
             choose(global_sizes, &choices, order, old)
         })
     }
@@ -146,6 +150,7 @@ impl Choice {
             blocks: rounds + usize::from(left >= len),
             len,
             rest: if left < len { left } else { 0 },
+            cyclic: false,
         }
     }
 
@@ -186,19 +191,31 @@ fn choose(
     order: Order,
     old: &Layout,
 ) -> Option<(Placed, Bounds)> {
-    let empty = choices.iter().any(Choice::is_empty);
+    let empty = old.size() == 0 || choices.iter().any(Choice::is_empty);
     let (mut tree, mut bounds) = match empty {
-        true => (Placed::empty(), Bounds::default()),
+        true => (Placed::empty(), Bounds::NONE),
         false => (old.root().clone(), old.bounds()),
     };
     let mut stride = old.extent();
+    let mut corner = 0isize;
     for level in 0..sizes.len() {
         let axis = match order {
             Order::C => sizes.len() - 1 - level,
             Order::Fortran => level,
         };
         if !empty {
-            (tree, bounds) = choices[axis].spread(stride, &tree, bounds)?;
+            let choice = &choices[axis];
+            (tree, bounds) = choice.spread(stride, &tree, bounds)?;
+            // Where a cyclic axis has only its shorter block, MPICH counts the absent whole blocks
+            // as an empty member at the corner of the part, which may widen the true bounds. That
+            // corner leaves out the start of the innermost axis if it is cyclic.
+            corner = corner.checked_add(stride.checked_mul(choice.start as isize)?)?;
+            if choice.cyclic && choice.blocks == 0 {
+                bounds = Bounds::around([Some(bounds), Bounds::NONE.shifted(corner)].into_iter())?;
+            }
+            if choice.cyclic && level == 0 {
+                corner = 0;
+            }
         }
         stride = stride.checked_mul(sizes[axis].try_into().ok()?)?;
     }

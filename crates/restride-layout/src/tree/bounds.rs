@@ -1,26 +1,40 @@
 //! MPI's bounds, by MPICH's rules. Every function here returns nothing on overflow.
 
+use crate::Scalar;
+
 /// Where a layout is said to begin and end. Both extents fit an `isize`.
 ///
 /// The true bounds are kept apart from the tree's span because MPICH lets empty parts move them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Bounds {
     pub lb: isize,
     pub ub: isize,
     pub true_lb: isize,
     pub true_ub: isize,
+    /// What a struct with this as a member is padded to.
+    pub alignment: usize,
 }
 
 impl Bounds {
-    pub fn dense(size: usize) -> Bounds {
+    /// Of a layout that is made of nothing.
+    pub const NONE: Bounds = Bounds {
+        lb: 0,
+        ub: 0,
+        true_lb: 0,
+        true_ub: 0,
+        alignment: 1,
+    };
+
+    pub fn of(scalar: Scalar) -> Bounds {
         Bounds {
-            ub: size as isize,
-            true_ub: size as isize,
-            ..Bounds::default()
+            ub: scalar.size() as isize,
+            true_ub: scalar.size() as isize,
+            alignment: scalar.alignment(),
+            ..Bounds::NONE
         }
     }
 
-    pub fn checked(self) -> Option<Bounds> {
+    fn checked(self) -> Option<Bounds> {
         self.ub.checked_sub(self.lb)?;
         self.true_ub.checked_sub(self.true_lb)?;
         Some(self)
@@ -36,6 +50,7 @@ impl Bounds {
             ub: self.ub.checked_add(upper)?,
             true_lb: self.true_lb.checked_add(lower)?,
             true_ub: self.true_ub.checked_add(upper)?,
+            ..self
         };
         moved.checked()
     }
@@ -68,9 +83,10 @@ impl Bounds {
                 ub: a.ub.max(b.ub),
                 true_lb: a.true_lb.min(b.true_lb),
                 true_ub: a.true_ub.max(b.true_ub),
+                alignment: a.alignment.max(b.alignment),
             })
         });
-        all.unwrap_or(Some(Bounds::default()))?.checked()
+        all.unwrap_or(Some(Bounds::NONE))?.checked()
     }
 
     pub fn resized(self, lb: isize, extent: isize) -> Option<Bounds> {
@@ -78,9 +94,13 @@ impl Bounds {
         Some(Bounds { lb, ub, ..self })
     }
 
-    /// With the extent rounded up to a multiple of `alignment`.
-    pub fn padded(self, alignment: usize) -> Option<Bounds> {
-        let padding = self.extent().wrapping_neg().rem_euclid(alignment as isize);
+    /// With the extent rounded up to a multiple of the alignment. MPICH takes a negative one a
+    /// whole step further.
+    pub fn padded(self) -> Option<Bounds> {
+        let padding = match self.extent() % self.alignment as isize {
+            0 => 0,
+            over => self.alignment as isize - over,
+        };
         self.resized(self.lb, self.extent().checked_add(padding)?)
     }
 }

@@ -1,5 +1,6 @@
 //! MPI's constructors for vectors, lists and structs.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use super::bounds::Bounds;
@@ -10,9 +11,8 @@ use crate::LayoutError;
 impl Layout {
     /// `count` instances of `old`, an extent apart.
     pub fn contiguous(count: usize, old: &Layout) -> Result<Layout, LayoutError> {
-        Layout::derive("contiguous layout", [old], || match count {
-            0 => Some(nothing()),
-            _ => old.block(count),
+        Layout::derive("contiguous layout", from_ref(old), || {
+            old.spaced(count.min(1), count, 0)
         })
     }
 
@@ -23,7 +23,7 @@ impl Layout {
         stride: isize,
         old: &Layout,
     ) -> Result<Layout, LayoutError> {
-        Layout::derive("vector", [old], || {
+        Layout::derive("vector", from_ref(old), || {
             let stride = if count > 1 { stride } else { 0 };
             old.spaced(count, block, stride.checked_mul(old.extent())?)
         })
@@ -36,7 +36,9 @@ impl Layout {
         stride: isize,
         old: &Layout,
     ) -> Result<Layout, LayoutError> {
-        Layout::derive("hvector", [old], || old.spaced(count, block, stride))
+        Layout::derive("hvector", from_ref(old), || {
+            old.spaced(count, block, stride)
+        })
     }
 
     /// Block `i` has `blocks[i]` instances of `old`, and starts at `displacements[i]` extents.
@@ -46,7 +48,7 @@ impl Layout {
         old: &Layout,
     ) -> Result<Layout, LayoutError> {
         expect_len("displacements", displacements, blocks.len())?;
-        Layout::derive("indexed layout", [old], || {
+        Layout::derive("indexed layout", from_ref(old), || {
             old.listed(blocks, displacements, old.extent())
         })
     }
@@ -58,7 +60,7 @@ impl Layout {
         old: &Layout,
     ) -> Result<Layout, LayoutError> {
         expect_len("displacements", displacements, blocks.len())?;
-        Layout::derive("hindexed layout", [old], || {
+        Layout::derive("hindexed layout", from_ref(old), || {
             old.listed(blocks, displacements, 1)
         })
     }
@@ -69,7 +71,7 @@ impl Layout {
         displacements: &[isize],
         old: &Layout,
     ) -> Result<Layout, LayoutError> {
-        Layout::derive("indexed_block layout", [old], || {
+        Layout::derive("indexed_block layout", from_ref(old), || {
             old.gathered(block, displacements, old.extent())
         })
     }
@@ -80,7 +82,7 @@ impl Layout {
         displacements: &[isize],
         old: &Layout,
     ) -> Result<Layout, LayoutError> {
-        Layout::derive("hindexed_block layout", [old], || {
+        Layout::derive("hindexed_block layout", from_ref(old), || {
             old.gathered(block, displacements, 1)
         })
     }
@@ -88,7 +90,7 @@ impl Layout {
     /// A struct: `blocks[i]` instances of `members[i]`, from the byte `displacements[i]`.
     ///
     /// The extent is padded to the members' largest alignment, unless they are all one type:
-    /// the same scalar, or clones of one layout.
+    /// the same scalar, or one layout and what is made of it unchanged, such as its clones.
     pub fn structure(
         blocks: &[usize],
         displacements: &[isize],
@@ -97,27 +99,32 @@ impl Layout {
         expect_len("displacements", displacements, blocks.len())?;
         expect_len("members", members, blocks.len())?;
         if let [first, rest @ ..] = members
-            && rest.iter().all(|member| Arc::ptr_eq(&member.0, &first.0))
+            && rest
+                .iter()
+                .all(|member| Arc::ptr_eq(&member.0.identity, &first.0.identity))
         {
-            return Layout::derive("struct", [first], || first.listed(blocks, displacements, 1));
+            return Layout::derive("struct", members, || first.listed(blocks, displacements, 1));
         }
         let present = || (0..blocks.len()).filter(|&index| blocks[index] > 0);
-        Layout::derive("struct", present().map(|index| &members[index]), || {
+        Layout::derive("struct", members, || {
+            if present().all(|index| members[index].size() == 0) {
+                return Some(nothing());
+            }
             let mut trees = Vec::new();
-            let mut alignment = 1;
+
             let bounds = Bounds::around(present().map(|index| {
                 let (tree, bounds) = members[index].block(blocks[index])?;
                 trees.push(tree.shifted(displacements[index])?);
-                alignment = members[index].0.alignment.max(alignment);
+
                 bounds.shifted(displacements[index])
             }))?;
-            Some((normalise::sequence(trees)?, bounds.padded(alignment)?))
+            Some((normalise::sequence(trees)?, bounds.padded()?))
         })
     }
 
     /// The bytes of `old`, with another lower bound and extent.
     pub fn resized(old: &Layout, lb: isize, extent: isize) -> Result<Layout, LayoutError> {
-        Layout::derive("resized layout", [old], || {
+        Layout::derive("resized layout", from_ref(old), || {
             Some((old.root().clone(), old.bounds().resized(lb, extent)?))
         })
     }
@@ -133,7 +140,7 @@ impl Layout {
     }
 
     fn spaced(&self, count: usize, len: usize, stride: isize) -> Option<(Placed, Bounds)> {
-        if count == 0 {
+        if count == 0 || self.size() == 0 {
             return Some(nothing());
         }
         let (tree, bounds) = self.block(len)?;
@@ -149,6 +156,9 @@ impl Layout {
         displacements: &[isize],
         unit: isize,
     ) -> Option<(Placed, Bounds)> {
+        if displacements.is_empty() || self.size() == 0 {
+            return Some(nothing());
+        }
         let (tree, bounds) = self.block(len)?;
         let offsets = displacements.iter().map(|at| at.checked_mul(unit));
         let offsets: Vec<isize> = offsets.collect::<Option<_>>()?;
@@ -162,6 +172,9 @@ impl Layout {
         displacements: &[isize],
         unit: isize,
     ) -> Option<(Placed, Bounds)> {
+        if self.size() == 0 {
+            return Some(nothing());
+        }
         let mut blocks = Vec::with_capacity(lens.len());
         let present = lens.iter().zip(displacements).filter(|(len, _)| **len > 0);
         let bounds = Bounds::around(present.map(|(&len, at)| {
@@ -173,8 +186,10 @@ impl Layout {
     }
 }
 
+/// What MPICH makes of a count of 0, and of anything built from empty layouts alone. Blocks of
+/// length 0 are different: a vector of them keeps the bounds that its strides give.
 fn nothing() -> (Placed, Bounds) {
-    (Placed::empty(), Bounds::default())
+    (Placed::empty(), Bounds::NONE)
 }
 
 pub(super) fn expect_len<T>(

@@ -29,10 +29,11 @@ pub struct Layout(pub(super) Arc<Description>);
 pub(super) struct Description {
     pub root: Placed,
     pub bounds: Bounds,
-    /// What a struct with this as a member is padded to.
-    pub alignment: usize,
+
     /// The number of constructors on the longest way down to a scalar.
     pub nesting: usize,
+    /// Shared by the layouts that are one type to a struct, which does not pad them.
+    pub identity: Arc<()>,
 }
 
 impl Layout {
@@ -46,9 +47,9 @@ impl Layout {
             Scalar::ALL.map(|scalar| {
                 Layout(Arc::new(Description {
                     root: normalise::run(scalar, 1).expect("one scalar cannot overflow"),
-                    bounds: Bounds::dense(scalar.size()),
-                    alignment: scalar.alignment(),
+                    bounds: Bounds::of(scalar),
                     nesting: 0,
+                    identity: Arc::default(),
                 }))
             })
         });
@@ -57,28 +58,34 @@ impl Layout {
 
     /// Makes a layout one level above `olds` from the tree and the bounds that `build` gives,
     /// or reports that they overflowed.
-    pub(super) fn derive<'a>(
+    pub(super) fn derive(
         constructor: &'static str,
-        olds: impl IntoIterator<Item = &'a Layout>,
+        olds: &[Layout],
         build: impl FnOnce() -> Option<(Placed, Bounds)>,
     ) -> Result<Layout, LayoutError> {
-        let (mut alignment, mut nesting) = (1, 1);
-        for old in olds {
-            alignment = old.0.alignment.max(alignment);
-            nesting = (old.0.nesting + 1).max(nesting);
-        }
+        let nesting = 1 + olds.iter().map(|old| old.0.nesting).max().unwrap_or(0);
         if nesting > Layout::MAX_NESTING {
             return Err(LayoutError::TooDeep {
                 limit: Layout::MAX_NESTING,
             });
         }
         let (root, bounds) = build().ok_or(LayoutError::Overflow { constructor })?;
+        let identity = match olds.first() {
+            Some(old) if old.is_unchanged(&root, bounds) => old.0.identity.clone(),
+            _ => Arc::default(),
+        };
         Ok(Layout(Arc::new(Description {
             root,
             bounds,
-            alignment,
             nesting,
+            identity,
         })))
+    }
+
+    fn is_unchanged(&self, root: &Placed, bounds: Bounds) -> bool {
+        Arc::ptr_eq(&root.node, &self.root().node)
+            && root.offset == self.root().offset
+            && bounds == self.bounds()
     }
 
     /// The number of bytes in one instance when it is packed.

@@ -15,6 +15,7 @@ mod arrays;
 mod bounds;
 mod constructors;
 mod equality;
+mod format;
 mod layout;
 mod node;
 mod normalise;
@@ -22,6 +23,7 @@ mod placed;
 mod runs;
 mod scalar_set;
 mod segments;
+mod sharing;
 
 pub use arrays::{Distribution, Order};
 pub use layout::Layout;

@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::runs::Runs;
 use super::{Placed, ScalarSet};
 use crate::Scalar;
 
-/// No tree has more levels. Constructors stay below it: each adds at most one level that does
-/// not enlarge the layout by half, and any two other levels more than double it.
+/// No tree has more levels. Constructors stay below it: each struct may add a level, and all
+/// other levels at least double the size for every two of them.
 pub const MAX_DEPTH: usize = 256;
 
 /// How a node arranges its parts, which it packs in the order given.
@@ -50,6 +50,8 @@ pub struct Node {
     runs: Runs,
     scalars: ScalarSet,
     depth: usize,
+    /// Found on first use, since only destinations need it and it may take a sort.
+    pub(super) may_repeat_bytes: OnceLock<bool>,
 }
 
 impl Node {
@@ -73,6 +75,7 @@ impl Node {
             runs,
             scalars,
             depth,
+            may_repeat_bytes: OnceLock::new(),
         }))
     }
 
@@ -122,15 +125,15 @@ impl Node {
 /// Leaves out the children: printing them would follow every path through shared subtrees.
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, parts) = match &self.shape {
-            Shape::Run { count, .. } => ("Run", *count),
-            Shape::Repeat { count, .. } => ("Repeat", *count),
-            Shape::Gather { offsets, .. } => ("Gather", offsets.len()),
-            Shape::Ragged { offsets, .. } => ("Ragged", offsets.len()),
-            Shape::Sequence { members, .. } => ("Sequence", members.len()),
+        let name = match &self.shape {
+            Shape::Run { .. } => "Run",
+            Shape::Repeat { .. } => "Repeat",
+            Shape::Gather { .. } => "Gather",
+            Shape::Ragged { .. } => "Ragged",
+            Shape::Sequence { .. } => "Sequence",
         };
         f.debug_struct(name)
-            .field("parts", &parts)
+            .field("depth", &self.depth)
             .field("size", &self.size())
             .field("span", &self.span())
             .field("runs", &self.runs())
@@ -151,6 +154,15 @@ impl Shape {
         };
         let members = members.iter().map(|member| &member.node);
         child.into_iter().chain(members)
+    }
+
+    /// The number of entries in its list, or 1 if it has none.
+    pub fn entries(&self) -> usize {
+        match self {
+            Shape::Run { .. } | Shape::Repeat { .. } => 1,
+            Shape::Gather { offsets, .. } | Shape::Ragged { offsets, .. } => offsets.len(),
+            Shape::Sequence { members, .. } => members.len(),
+        }
     }
 
     fn measure(&self) -> Option<Runs> {

@@ -104,7 +104,7 @@ fn evenly_spaced_group(offsets: &[isize], stride: isize) -> usize {
     group
 }
 
-pub(super) fn gcd(a: usize, b: usize) -> usize {
+fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
@@ -153,6 +153,9 @@ fn ragged(mut blocks: Vec<Block>, stride: isize, child: &Placed) -> Option<Place
 /// `members`, one after another.
 pub(super) fn sequence(mut members: Vec<Placed>) -> Option<Placed> {
     members.retain(|member| member.size() > 0);
+    if members.len() < 2 {
+        return Some(members.pop().unwrap_or_else(Placed::empty));
+    }
     if let Some((blocks, stride, child)) = as_blocks(&members) {
         return list(blocks, stride, &child);
     }
@@ -198,13 +201,8 @@ fn push_merging(members: &mut Vec<Placed>, next: Placed) -> Option<()> {
 
 /// The arguments for [`list`], if all the members are blocks of one child at one stride.
 fn as_blocks(members: &[Placed]) -> Option<(Vec<Block>, isize, Placed)> {
-    let Some(deepest) = members
-        .iter()
-        .map(|member| &member.node)
-        .max_by_key(|node| node.depth())
-    else {
-        return Some((Vec::new(), 0, Placed::empty()));
-    };
+    let nodes = members.iter().map(|member| &member.node);
+    let deepest = nodes.max_by_key(|node| node.depth())?;
     let (step, unit): (isize, Arc<Node>) = match deepest.shape() {
         Shape::Run { scalar, .. } => (scalar.size() as isize, run(*scalar, 1)?.node),
         Shape::Repeat { stride, child, .. } => (*stride, child.clone()),
