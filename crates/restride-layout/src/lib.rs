@@ -7,6 +7,7 @@
 
 mod chunks;
 mod error;
+mod levels;
 mod nest;
 mod overlap;
 mod scalar;
@@ -16,6 +17,7 @@ pub mod tree;
 
 pub use chunks::{Chunk, Chunks};
 pub use error::LayoutError;
+pub use levels::Levels;
 pub use nest::{Axis, LIST_SLOTS, Listed, Nest, Side, Step};
 pub use overlap::{may_overlap, may_repeat_bytes};
 pub use scalar::Scalar;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::{CudaError, LayoutError, Memory, Side};
+use crate::{CudaError, LayoutError, Memory, Reduction, Scalar, Side};
 
 /// The result of anything that can fail in this library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,6 +34,40 @@ pub enum Error {
         shape: Vec<usize>,
         strides: Vec<isize>,
     },
+    #[error("the destination has {dst} bytes, which does not match the source's {src}")]
+    SizeMismatch { dst: usize, src: usize },
+    #[error(
+        "the destination names some byte twice, or is too tangled to show that it does not: \
+         {count} of a datatype of size {size} and extent {extent}"
+    )]
+    RepeatedBytesInDatatype {
+        count: usize,
+        size: usize,
+        extent: isize,
+    },
+    #[error("bytes {range:?} are not within a packed stream of {size}")]
+    RangeOutsideStream { range: Range<usize>, size: usize },
+    #[error("the {side} must hold numbers of one known type; `Selection::with_scalar` names it")]
+    NoSingleScalar { side: Side },
+    #[error("the destination holds {dst:?}, but the source holds {src:?}")]
+    ScalarMismatch { dst: Vec<Scalar>, src: Vec<Scalar> },
+    #[error("the {side} names only part of some {scalar:?}")]
+    SplitScalar { side: Side, scalar: Scalar },
+    #[error("a copy can accumulate or convert, but not both")]
+    AccumulatingConversion,
+    #[error("the destinations of copies {first} and {second} of the batch may share bytes")]
+    DestinationsOverlap { first: usize, second: usize },
+    #[error("the {side} is not memory that this batch may use as one")]
+    NotInBatch { side: Side },
+    #[error("the reduction {reduction:?} does not apply to {scalar:?} scalars")]
+    BadReduction {
+        reduction: Reduction,
+        scalar: Scalar,
+    },
+    #[error(
+        "cannot convert {from:?} to {to:?}: only integers and floats convert, and only to floats"
+    )]
+    BadConversion { to: Scalar, from: Scalar },
     #[error("the destination's list has index {index} more than once")]
     RepeatedIndex { index: i64 },
     /// From a list in device memory this comes when the copy ends, and the other rows were copied.
@@ -104,6 +138,10 @@ pub enum Error {
     BorrowedMemory { side: Side },
     #[error("the destination has {expected} elements, but the iterator has {got}")]
     IteratorLength { expected: usize, got: usize },
+    #[error(
+        "an iterator can fill an array, but not a datatype; upload to a buffer and copy from that"
+    )]
+    UploadToDatatype,
     #[error("the stream does not belong to the primary context of {device}")]
     ForeignStream { device: String },
     #[error("the stream is capturing a graph, so it only takes copies through `Stream::capture`")]

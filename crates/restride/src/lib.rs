@@ -29,14 +29,16 @@ mod cpu;
 mod device;
 mod error;
 mod gpu;
-mod index;
 mod interop;
 mod memory;
 mod mirror;
+mod operation;
+mod packed;
 mod plan;
 mod profile;
 mod program;
 mod run;
+mod selection;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -46,17 +48,20 @@ mod view;
 
 pub use device::{Device, DeviceInfo, HostInfo, compiler_version, devices, host_info};
 pub use error::{Error, Result};
-pub use index::{Index, IndexList, IndexType, Selection};
 pub use memory::{
     Buffer, Memory, PinnedVec, Pool, Region, RegionMut, ScratchAllocator, Statistics, with_pinned,
 };
 pub use mirror::{DeviceRead, DeviceWrite, HostRead, HostWrite, Mirrored, Traffic, Window};
+pub use operation::Reduction;
 pub use plan::{Explanation, Plan, explain};
 pub use profile::{CopyRecord, Profile};
 pub use program::{Argument, Grid, Kernel, KernelAttributes, Program, ProgramBuilder};
 pub use restride_cuda::Error as CudaError;
-pub use restride_layout::{LayoutError, Side, Strided};
+pub use restride_layout::{
+    Distribution, Layout, LayoutError, Order, Scalar, Segment, Side, Strided,
+};
+pub use selection::{Index, IndexList, IndexType, Selection};
 pub use stream::{Captured, Event, Scope, Stream, scope};
-pub use transfer::{Transfer, copy, copy_within};
+pub use transfer::{Batch, BatchMemory, Transfer, copy, copy_within};
 pub use tuning::{SizeClass, Tuning};
 pub use view::{View, ViewMut};

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::plan::Drive;
-use crate::{Explanation, Plan};
+use crate::Explanation;
+use crate::plan::{Drive, Task};
 
 type Records = Mutex<Vec<CopyRecord>>;
 
@@ -69,9 +69,9 @@ pub(crate) struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub fn if_profiling(plan: &Plan, drive: Drive) -> Option<Stopwatch> {
+    pub fn if_profiling(task: &Task, drive: Drive) -> Option<Stopwatch> {
         ANY_PROFILE.load(Relaxed).then(|| Stopwatch {
-            plan: plan.explain_as(drive),
+            plan: task.explain(drive),
             profiles: PROFILES.lock().clone(),
             started: OnceLock::new(),
         })

@@ -1,7 +1,9 @@
 //! Views: memory with a layout that has been checked against it.
 
-use crate::memory::Extent;
-use crate::{Error, Memory, Region, RegionMut, Result, Selection, Side, Strided};
+use std::ops::Range;
+
+use crate::memory::{Elements, Extent};
+use crate::{Error, Memory, Region, RegionMut, Result, Scalar, Selection, Side, Strided};
 
 /// What the two kinds of view have in common.
 #[derive(Clone, Debug)]
@@ -11,8 +13,15 @@ pub(crate) struct Checked<'a> {
 }
 
 impl<'a> Checked<'a> {
-    pub fn new(side: Side, extent: Extent, selection: Selection<'a>) -> Result<Checked<'a>> {
-        let span = selection.layout.span();
+    /// `scalar` is the memory's, which the selection's own overrides.
+    pub fn new(
+        side: Side,
+        extent: Extent,
+        scalar: Option<Scalar>,
+        mut selection: Selection<'a>,
+    ) -> Result<Checked<'a>> {
+        selection.scalar = selection.scalar.or(scalar);
+        let span = selection.span();
         if !span.is_empty() && (span.start < 0 || span.end as usize > extent.len) {
             return Err(Error::OutOfBounds {
                 side,
@@ -24,26 +33,38 @@ impl<'a> Checked<'a> {
         Ok(Checked { extent, selection })
     }
 
-    /// All of `extent`, which holds `len` elements.
-    fn flat(extent: Extent, element_size: usize, len: usize) -> Checked<'a> {
-        let layout =
-            Strided::dense(element_size, &[len]).expect("memory is smaller than 2^63 bytes");
+    fn flat(extent: Extent, Elements { size, len, scalar }: Elements) -> Checked<'a> {
+        let layout = Strided::dense(size, &[len]).expect("memory is smaller than 2^63 bytes");
         Checked {
             extent,
-            selection: layout.into(),
+            selection: Selection {
+                scalar,
+                ..layout.into()
+            },
         }
     }
 
-    /// The address of element `[0, 0, ..]`.
+    /// The address from which its plan counts.
     pub fn origin(&self) -> usize {
         self.extent
             .address
-            .wrapping_add_signed(self.selection.layout.offset())
+            .wrapping_add_signed(self.selection.origin())
+    }
+
+    /// From its lowest byte to just past its highest. It is not empty.
+    pub fn addresses(&self) -> Range<usize> {
+        let span = self.selection.span();
+        self.extent.address + span.start as usize..self.extent.address + span.end as usize
+    }
+
+    pub fn may_overlap(&self, other: &Checked<'_>) -> bool {
+        self.selection
+            .may_overlap(self.extent.address, &other.selection, other.extent.address)
     }
 
     /// The kind of memory, as far as it matters to a copy whose other side is `other`.
     pub fn memory(&self, other: &Checked<'_>) -> Result<Memory> {
-        let span = self.selection.layout.span();
+        let span = self.selection.span();
         let meets_gpu = other.extent.memory.and_then(Memory::gpu).is_some();
         match self.extent.memory {
             Some(memory) => Ok(memory),
@@ -67,11 +88,14 @@ impl<'a> View<'a> {
         memory: impl Into<Region<'a>>,
         layout: impl Into<Selection<'a>>,
     ) -> Result<View<'a>> {
-        Checked::new(Side::Source, memory.into().extent, layout.into()).map(View)
+        let Region {
+            extent, elements, ..
+        } = memory.into();
+        Checked::new(Side::Source, extent, elements.scalar, layout.into()).map(View)
     }
 
-    pub(crate) fn flat(extent: Extent, element_size: usize, len: usize) -> View<'a> {
-        View(Checked::flat(extent, element_size, len))
+    pub(crate) fn flat(extent: Extent, elements: Elements) -> View<'a> {
+        View(Checked::flat(extent, elements))
     }
 }
 
@@ -82,28 +106,27 @@ impl<'a> ViewMut<'a> {
         memory: impl Into<RegionMut<'a>>,
         layout: impl Into<Selection<'a>>,
     ) -> Result<ViewMut<'a>> {
-        Checked::new(Side::Destination, memory.into().extent, layout.into()).map(ViewMut)
+        let RegionMut {
+            extent, elements, ..
+        } = memory.into();
+        Checked::new(Side::Destination, extent, elements.scalar, layout.into()).map(ViewMut)
     }
 }
 
 impl<'a, R: Into<Region<'a>>> From<R> for View<'a> {
     fn from(memory: R) -> Self {
         let Region {
-            extent,
-            elements: (size, len),
-            ..
+            extent, elements, ..
         } = memory.into();
-        View::flat(extent, size, len)
+        View::flat(extent, elements)
     }
 }
 
 impl<'a, R: Into<RegionMut<'a>>> From<R> for ViewMut<'a> {
     fn from(memory: R) -> Self {
         let RegionMut {
-            extent,
-            elements: (size, len),
-            ..
+            extent, elements, ..
         } = memory.into();
-        ViewMut(Checked::flat(extent, size, len))
+        ViewMut(Checked::flat(extent, elements))
     }
 }

@@ -42,7 +42,7 @@ impl List {
 ///
 /// Arithmetic on it wraps: the sum of only some axes' offsets may lie outside the buffers.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(crate) struct Place {
     pub dst: *mut u8,
     pub src: *const u8,
 }

@@ -16,11 +16,13 @@ mod tests;
 mod thread_limit;
 mod vector;
 
-pub(crate) use cursor::List;
+pub(crate) use cursor::{List, Place};
 pub(crate) use program::{Options, Program};
+pub(crate) use runs::copy_scattered;
+pub(crate) use share::share;
 pub(crate) use simd::Simd;
 pub(crate) use team::Team;
-pub(crate) use thread_limit::thread_limit;
+pub(crate) use thread_limit::{MAX_THREADS, thread_limit};
 
 /// Bytes in a cache line.
-const LINE: usize = 64;
+pub(crate) const LINE: usize = 64;

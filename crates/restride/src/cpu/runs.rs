@@ -161,7 +161,7 @@ impl Series {
 ///
 /// Every place is valid for `run` bytes.
 #[inline(always)]
-pub(super) unsafe fn copy_scattered(run: usize, places: impl Iterator<Item = Place>) {
+pub(crate) unsafe fn copy_scattered(run: usize, places: impl Iterator<Item = Place>) {
     with_word!(run, WORD => for place in places {
         // SAFETY: the function's contract, and the macro picks the word.
         unsafe { copy_run::<WORD>(place, run) };

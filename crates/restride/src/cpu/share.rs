@@ -16,7 +16,7 @@ struct Claimed(AtomicUsize);
 ///
 /// Each member starts on a contiguous share of its own, so that a repeated copy finds its data in
 /// the same core's cache, and then helps with the shares of members that are slow or absent.
-pub(super) fn share(
+pub(crate) fn share(
     threads: usize,
     units: usize,
     piece: usize,

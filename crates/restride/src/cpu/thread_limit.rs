@@ -4,7 +4,7 @@ use std::num::{IntErrorKind, NonZero};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The most threads that any copy uses.
-pub(super) const MAX_THREADS: usize = 64;
+pub(crate) const MAX_THREADS: usize = 64;
 
 /// Memory bandwidth seldom grows beyond this many threads.
 const MAX_DEFAULT_THREADS: usize = 16;

@@ -1,13 +1,15 @@
 //! Puts one step of a route on a stream.
 
 use std::ffi::c_void;
+use std::ptr;
 
 use restride_cuda as cuda;
 use restride_layout::LIST_SLOTS;
 
 use super::Gpu;
 use crate::Result;
-use crate::plan::Step;
+use crate::packed::{GpuPass, Map};
+use crate::plan::{Engine, Step};
 use crate::run::{Binding, BoundList};
 
 /// Mirrors `Binding` in `kernels/arguments.cuh`.
@@ -34,7 +36,11 @@ impl Gpu {
     ) -> Result<()> {
         let driver = self.context.driver;
         let [dst, src] = binding.addresses;
-        let Some(launch) = step.launch() else {
+        if let Engine::GpuPass { pass, .. } = &step.engine {
+            // SAFETY: as the caller promises.
+            return unsafe { self.enqueue_pass(pass, binding.starts(step), &binding.maps, stream) };
+        }
+        let Engine::Kernel { launch, .. } = &step.engine else {
             let mut result = Ok(());
             // A step of driver copies has no lists.
             step.nest.walk(
@@ -68,6 +74,39 @@ impl Gpu {
                 function,
                 [launch.grid, 1, 1],
                 [launch.block, 1, 1],
+                0,
+                stream,
+                &mut parameters,
+            )
+        }?)
+    }
+
+    /// Enqueues a pass. `starts` has a stream position for a side with a table, and an address for
+    /// a dense one.
+    ///
+    /// # Safety
+    /// This GPU's context is current and `stream` is a live stream of it. The maps hold the pass's
+    /// tables. They and the bytes that it names stay valid, as does `self`, until it has run.
+    pub unsafe fn enqueue_pass(
+        &self,
+        pass: &GpuPass,
+        starts: [usize; 2],
+        maps: &[Map; 2],
+        stream: cuda::Stream,
+    ) -> Result<()> {
+        let Some((mut arguments, mut record)) = pass.arguments(starts, maps) else {
+            return Ok(());
+        };
+        let function = self.modules.function(pass.class)?;
+        // Only the records kernel has a second parameter.
+        let record = record.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
+        let mut parameters: [*mut c_void; 2] = [(&raw mut arguments).cast(), record.cast()];
+        // SAFETY: the parameters mirror the kernel's, which touches what the pass names.
+        Ok(unsafe {
+            self.context.driver.launch(
+                function,
+                [pass.grid, 1, 1],
+                [pass.block, 1, 1],
                 0,
                 stream,
                 &mut parameters,

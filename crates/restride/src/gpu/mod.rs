@@ -17,7 +17,7 @@ pub(crate) use self::context::{Context, Current, SpareEvent, SpareStream};
 use self::modules::Modules;
 pub(crate) use self::queue::{Gate, Line, Queue};
 use crate::memory::release_closed;
-use crate::plan::{Engine, LARGEST_CHUNK, Route, Step};
+use crate::plan::{LARGEST_CHUNK, Route, Step};
 use crate::{DeviceInfo, Memory, Result};
 
 /// Slabs of pinned slots, and as many of device scratch: 256 MiB in all.
@@ -84,6 +84,7 @@ impl Gpu {
             return;
         }
         crate::stream::retire_all_on(ordinal);
+        crate::Plan::forget_recent();
         let is_chosen = |gpu: &mut Arc<Gpu>| gpu.context.info.index == ordinal;
         let Some(gpu) = OPEN.write().extract_if(.., is_chosen).next() else {
             return;
@@ -111,9 +112,8 @@ impl Gpu {
 
     /// Compiles and loads the step's kernel, if it has one.
     pub fn load_kernel(&self, step: &Step) -> Result<()> {
-        step.launch().map_or(Ok(()), |launch| {
-            self.modules.function(launch.class).map(drop)
-        })
+        step.class()
+            .map_or(Ok(()), |class| self.modules.function(class).map(drop))
     }
 
     fn arenas(&self) -> [&Arena; 3] {
@@ -125,8 +125,8 @@ impl Gpu {
 pub(crate) fn load_kernels(route: &Route) -> Result<()> {
     let mut result = Ok(());
     route.for_each_step(&mut |step| {
-        if let (Ok(()), Engine::Kernel { gpu, .. }) = (&result, &step.engine) {
-            result = Gpu::open(*gpu).and_then(|gpu| gpu.load_kernel(step));
+        if let (Ok(()), Some(gpu), Some(_)) = (&result, step.gpu(), step.class()) {
+            result = Gpu::open(gpu).and_then(|gpu| gpu.load_kernel(step));
         }
     });
     result

@@ -7,7 +7,7 @@ use parking_lot::{Mutex, RwLock};
 use restride_cuda as cuda;
 
 use super::Context;
-use super::source::{ENTRY, GENERAL_PTX, source};
+use super::source::{ENTRY, SHIPPED, source};
 use crate::Result;
 pub(super) use crate::compile::compiler_for;
 use crate::compile::{Image, Module, compile};
@@ -57,9 +57,9 @@ impl Modules {
 
     fn image(&self, class: Class) -> Result<Image> {
         let gpu = &self.context.info;
-        if class == Class::GENERAL
+        if let Some((_, ptx)) = SHIPPED.iter().find(|shipped| shipped.0 == class)
             && let Err(reason) = compiler_for(gpu)
-            && let Some(shipped) = Image::from_ptx(GENERAL_PTX)
+            && let Some(shipped) = Image::from_ptx(ptx)
         {
             tracing::warn!(%reason, "copies use the general kernel, which is slow");
             return Ok(shipped);

@@ -2,16 +2,21 @@
 
 use std::fmt::Write;
 
+use crate::operation::{self, Operation, scalar_code};
 use crate::plan::kernel::arguments::{GENERAL_AXES, SPECIALISED_AXES};
 use crate::plan::kernel::class::{
-    Class, EDGE_WORDS, Kind, ROWS_UNROLL, SHIFTED_UNROLL, tile_words,
+    Class, EDGE_WORDS, Elements, Kind, MOST_PIECES, RECORD_THREADS, RECORD_UNROLL, ROWS_UNROLL,
+    Reading, SHIFTED_UNROLL, tile_words,
 };
 
 /// The name of the kernel in every source.
 pub(crate) const ENTRY: &std::ffi::CStr = c"copy";
 
-/// The general kernel, for machines with no usable NVRTC. A test keeps it in step with its source.
-pub(crate) const GENERAL_PTX: &str = include_str!("kernels/general.ptx");
+/// The PTX of the classes that work with no usable NVRTC. A test keeps it in step with its source.
+pub(crate) const SHIPPED: [(Class, &str); 2] = [
+    (Class::GENERAL, include_str!("kernels/general.ptx")),
+    (Class::GENERAL_PACKED, include_str!("kernels/packed.ptx")),
+];
 
 /// A whole program: the class's macros, the shared headers and the kernel.
 pub(crate) fn source(class: Class) -> String {
@@ -61,7 +66,50 @@ pub(crate) fn source(class: Class) -> String {
                 ("SHIFTED", shifted.into()),
             ],
         ),
+        Kind::Elements(elements) => (
+            concat!(
+                include_str!("kernels/operations.cuh"),
+                include_str!("kernels/elements.cu")
+            ),
+            elements_macros(elements, class.wide),
+        ),
         Kind::General => (include_str!("kernels/general.cu"), vec![]),
+        Kind::Packed {
+            word,
+            unroll,
+            operation,
+            scalars,
+        } => {
+            let own = [
+                ("WORD", word),
+                ("UNROLL", unroll),
+                ("SCALARS", scalars as usize),
+            ];
+            let kernel = match operation {
+                Operation::Replace => concat!(
+                    include_str!("kernels/tables.cuh"),
+                    include_str!("kernels/packed.cu")
+                ),
+                _ => concat!(
+                    include_str!("kernels/operations.cuh"),
+                    include_str!("kernels/tables.cuh"),
+                    include_str!("kernels/packed.cu")
+                ),
+            };
+            (kernel, [&own[..], &operation::macros(operation)].concat())
+        }
+        Kind::Records { packs } => (
+            concat!(
+                include_str!("kernels/tables.cuh"),
+                include_str!("kernels/packed_records.cu")
+            ),
+            vec![
+                ("PACKS", packs.into()),
+                ("THREADS", RECORD_THREADS),
+                ("UNROLL", RECORD_UNROLL),
+                ("MOST_PIECES", MOST_PIECES),
+            ],
+        ),
     };
     let axes = if class.kind == Kind::General {
         GENERAL_AXES
@@ -80,4 +128,23 @@ pub(crate) fn source(class: Class) -> String {
         let _ = writeln!(source, "#define {name} {value}");
     }
     source + include_str!("kernels/arguments.cuh") + include_str!("kernels/vectors.cuh") + kernel
+}
+
+fn elements_macros(elements: Elements, wide: bool) -> Vec<(&'static str, usize)> {
+    let [dst, src] = elements.scalars().map(scalar_code);
+    let (channels, strided) = match elements.reading {
+        Reading::Words { channels } => (channels, false),
+        Reading::Contiguous => (0, false),
+        Reading::Strided | Reading::Single => (0, true),
+    };
+    let mut macros = operation::macros(elements.operation);
+    macros.extend([
+        ("DST", dst.into()),
+        ("SRC", src.into()),
+        ("GROUP", elements.group()),
+        ("CHANNELS", channels),
+        ("STRIDED", strided.into()),
+        ("UNROLL", elements.unroll(wide)),
+    ]);
+    macros
 }

@@ -14,7 +14,7 @@ use restride_cuda as cuda;
 use super::cudarc_owner::Owner;
 use super::cudarc_stream::is_primary;
 use crate::gpu::Gpu;
-use crate::memory::{Access, Extent, Keeper, Tenure};
+use crate::memory::{Access, Elements, Extent, Keeper, Tenure};
 use crate::stream::Cargo;
 use crate::{Buffer, Error, Memory, Region, RegionMut, Result, Stream};
 
@@ -78,7 +78,7 @@ macro_rules! regions {
 
             fn try_from(slice: $slice) -> Result<Self> {
                 let stream = slice.stream().clone();
-                let elements = (size_of::<T>(), slice.len());
+                let elements = Elements::of::<T>(slice.len());
                 let extent = $extent(slice)?;
                 synchronize(&stream)?;
                 Ok($region::new(extent, elements))

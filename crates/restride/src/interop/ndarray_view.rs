@@ -12,7 +12,7 @@ use bytemuck::Pod;
 use ndarray::{ArrayBase, ArrayRef, ArrayView, ArrayViewMut, Data, DataMut, Dimension};
 use smallvec::SmallVec;
 
-use crate::memory::Extent;
+use crate::memory::{Elements, Extent};
 use crate::{Region, RegionMut, Result, Strided, View, ViewMut};
 
 /// Lets `make` build a view from the span of `array` and its layout there.
@@ -42,7 +42,7 @@ fn view_of<T, D: Dimension, V>(
 /// The caller bounds the lifetime by a borrow of the elements.
 fn source<'a, T: Pod, D: Dimension>(array: &ArrayRef<T, D>) -> View<'a> {
     view_of(array, |span, layout| {
-        View::new(Region::new(span, (0, 0)), layout)
+        View::new(Region::new(span, Elements::of::<T>(0)), layout)
     })
 }
 
@@ -50,7 +50,7 @@ fn source<'a, T: Pod, D: Dimension>(array: &ArrayRef<T, D>) -> View<'a> {
 fn destination<'a, T: Pod, D: Dimension>(array: &mut ArrayRef<T, D>) -> ViewMut<'a> {
     array.as_mut_ptr().expose_provenance();
     view_of(array, |span, layout| {
-        ViewMut::new(RegionMut::new(span, (0, 0)), layout)
+        ViewMut::new(RegionMut::new(span, Elements::of::<T>(0)), layout)
     })
 }
 

@@ -14,6 +14,7 @@ mod registry;
 mod source;
 #[cfg(test)]
 mod tests;
+mod uploads;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::Buffer;
@@ -22,7 +23,8 @@ pub use kind::Memory;
 pub use pinning::{PinnedVec, with_pinned};
 pub use pool::{Pool, Statistics};
 pub(crate) use reclaim::{Shortage, release_closed};
-pub(crate) use region::Extent;
+pub(crate) use region::{Elements, Extent};
 pub use region::{Region, RegionMut};
 pub use source::ScratchAllocator;
 pub(crate) use source::{DevicePool, PinnedCache};
+pub(crate) use uploads::Uploads;

@@ -7,7 +7,8 @@ use bytemuck::Pod;
 
 use super::keeper::{Access, Keeper, Tenure};
 use crate::gpu::Gpu;
-use crate::{Buffer, Error, Memory, Result};
+use crate::transfer::scalar_of;
+use crate::{Buffer, Error, Memory, Result, Scalar};
 
 /// Some bytes. The types around it say who may read or write them.
 #[derive(Clone, Debug)]
@@ -64,8 +65,31 @@ impl Extent {
     }
 }
 
-/// The size and the number of a region's elements, for viewing it whole.
-pub(crate) type Elements = (usize, usize);
+/// What a region holds, for viewing it whole and for arithmetic on it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Elements {
+    pub size: usize,
+    pub len: usize,
+    pub scalar: Option<Scalar>,
+}
+
+impl Elements {
+    pub fn of<T: 'static>(len: usize) -> Elements {
+        Elements {
+            size: size_of::<T>(),
+            len,
+            scalar: scalar_of::<T>(),
+        }
+    }
+
+    pub fn untyped(len: usize) -> Elements {
+        Elements {
+            size: 1,
+            len,
+            scalar: None,
+        }
+    }
+}
 
 /// Memory that a [`View`](crate::View) can read: a slice, a [`Buffer`] or a raw range.
 #[derive(Clone, Debug)]
@@ -107,7 +131,7 @@ impl<'a> Region<'a> {
     pub unsafe fn from_raw_parts(address: *const u8, len: usize) -> Result<Region<'a>> {
         Ok(Region::new(
             Extent::classified(address.expose_provenance(), len)?,
-            (1, len),
+            Elements::untyped(len),
         ))
     }
 }
@@ -130,7 +154,7 @@ impl<'a> RegionMut<'a> {
     pub unsafe fn from_raw_parts(address: *mut u8, len: usize) -> Result<RegionMut<'a>> {
         Ok(RegionMut::new(
             Extent::classified(address.expose_provenance(), len)?,
-            (1, len),
+            Elements::untyped(len),
         ))
     }
 }
@@ -139,7 +163,7 @@ impl<'a, T: Pod> From<&'a [T]> for Region<'a> {
     fn from(values: &'a [T]) -> Self {
         Region::new(
             Extent::on_host(values.as_ptr().expose_provenance(), size_of_val(values)),
-            (size_of::<T>(), values.len()),
+            Elements::of::<T>(values.len()),
         )
     }
 }
@@ -149,7 +173,7 @@ impl<'a, T: Pod> From<&'a mut [T]> for RegionMut<'a> {
         let len = size_of_val(values);
         RegionMut::new(
             Extent::on_host(values.as_mut_ptr().expose_provenance(), len),
-            (size_of::<T>(), values.len()),
+            Elements::of::<T>(values.len()),
         )
     }
 }
@@ -168,13 +192,13 @@ impl<'a, T: Pod> From<&'a mut Vec<T>> for RegionMut<'a> {
 
 impl<'a, T: Pod> From<&'a Buffer<T>> for Region<'a> {
     fn from(buffer: &'a Buffer<T>) -> Self {
-        Region::new(buffer.extent(), (size_of::<T>(), buffer.len()))
+        Region::new(buffer.extent(), Elements::of::<T>(buffer.len()))
     }
 }
 
 impl<'a, T: Pod> From<&'a mut Buffer<T>> for RegionMut<'a> {
     fn from(buffer: &'a mut Buffer<T>) -> Self {
-        RegionMut::new(buffer.extent(), (size_of::<T>(), buffer.len()))
+        RegionMut::new(buffer.extent(), Elements::of::<T>(buffer.len()))
     }
 }
 

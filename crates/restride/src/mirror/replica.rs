@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 
 use super::window::Block;
+use crate::memory::Elements;
 use crate::memory::Extent;
 use crate::{Buffer, Memory, Region, RegionMut, Result, Stream, Strided, View, ViewMut};
 
@@ -93,13 +94,13 @@ impl Located {
 
     /// The caller bounds the lifetime by a borrow of the window.
     pub fn view<'a>(&self) -> View<'a> {
-        let span = Region::new(self.extent.clone(), (1, self.extent.len));
+        let span = Region::new(self.extent.clone(), Elements::untyped(self.extent.len));
         View::new(span, &self.layout).expect(Located::FITS)
     }
 
     /// The caller bounds the lifetime by a unique borrow of the window.
     pub fn view_mut<'a>(&self) -> ViewMut<'a> {
-        let span = RegionMut::new(self.extent.clone(), (1, self.extent.len));
+        let span = RegionMut::new(self.extent.clone(), Elements::untyped(self.extent.len));
         ViewMut::new(span, &self.layout).expect(Located::FITS)
     }
 }

@@ -3,9 +3,11 @@
 use std::fmt;
 
 use super::kernel::class::Class;
-use super::{Alignment, End, Engine, Machine, Plan, Request, Route, Station, Step};
-use crate::transfer::check_agreement;
-use crate::{Memory, Result, Selection, Side};
+use super::{Drive, Engine, Machine, Plan, Route, Station, Step, Task};
+use crate::memory::{Extent, Tenure};
+use crate::transfer::Pair;
+use crate::view::Checked;
+use crate::{Memory, Result, Selection, Side, Transfer};
 
 /// What a copy between these layouts and kinds of memory would do, if the two buffers are apart
 /// and aligned. No memory and no GPU are needed.
@@ -15,15 +17,23 @@ pub fn explain<'a>(
     src: impl Into<Selection<'a>>,
     src_memory: Memory,
 ) -> Result<Explanation> {
-    let (dst, src) = (dst.into(), src.into());
-    dst.check(Side::Destination)?;
-    src.check(Side::Source)?;
-    check_agreement(&dst, &src)?;
-    let ends = [(&dst, dst_memory), (&src, src_memory)].map(|(side, memory)| End {
-        memory,
-        alignment: Alignment::of(side.layout.offset() as usize),
-    });
-    Ok(Plan::for_selections([&dst, &src], ends, false, Machine::here()?).explain())
+    let view = |side, selection: Selection<'a>, memory| {
+        let extent = Extent {
+            address: 0,
+            len: usize::MAX,
+            memory: Some(memory),
+            tenure: Tenure::Promised,
+        };
+        selection
+            .check(side)
+            .map(|()| Checked { extent, selection })
+    };
+    let mut pair = Pair::new([
+        view(Side::Destination, dst.into(), dst_memory)?,
+        view(Side::Source, src.into(), src_memory)?,
+    ])?;
+    pair.terms.overlaps = false;
+    Ok(Plan::on_machine(&Transfer::of(pair), Machine::here()?)?.explain())
 }
 
 /// What a plan does. Its text is for people, and may change.
@@ -47,23 +57,55 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    pub(super) fn new(request: &Request, route: &Route) -> Explanation {
-        let [dst, src] = request.ends;
-        let mut explanation = Explanation {
-            route: name(route).to_owned(),
-            bytes: request.bytes(),
-            memories: format!("{} to {}", src.memory, dst.memory),
-            ..Explanation::default()
+    pub(super) fn of_tasks<'a>(
+        tasks: impl IntoIterator<Item = &'a Task>,
+        drive: Drive,
+    ) -> Explanation {
+        let mut whole = Explanation::default();
+        let (mut routes, mut memories) = (Vec::new(), Vec::new());
+        for task in tasks {
+            let (route, [dst, src]) = (task.route(drive), task.request().ends);
+            let mut part = Explanation::default();
+            part.add_route(route);
+            routes.push(name(route));
+            memories.push(format!("{} to {}", src.memory, dst.memory));
+            whole.kernel = whole.kernel.or(part.kernel);
+            whole.bytes += task.request().bytes();
+            whole.link_bytes += part.link_bytes;
+            whole.scratch_bytes = whole.scratch_bytes.max(part.scratch_bytes);
+            whole.threads = whole.threads.max(part.threads);
+            whole.steps.extend(part.steps);
+        }
+        routes.dedup();
+        memories.dedup();
+        let route = if routes.is_empty() {
+            name(&Route::Empty).to_owned()
+        } else {
+            routes.join(", then ")
         };
-        explanation.add_route(route);
-        explanation
+        Explanation {
+            route,
+            memories: memories.join(", then "),
+            ..whole
+        }
+    }
+
+    pub(super) fn with_detour(mut self, bytes: usize) -> Explanation {
+        if bytes > 0 {
+            self.scratch_bytes += bytes;
+            self.steps.insert(
+                0,
+                "the copies may overlap, so all sources go to scratch first".to_owned(),
+            );
+        }
+        self
     }
 
     fn add_route(&mut self, route: &Route) {
         match route {
             Route::Empty => {}
             Route::Direct(step) => {
-                self.link_bytes += link_bytes(step);
+                self.link_bytes += step.link_bytes;
                 self.add_step("", step);
             }
             Route::Staged(staged) => {
@@ -80,7 +122,7 @@ impl Explanation {
                 }
                 for (hops, count) in staged.hops.iter().zip(staged.chunks.count_by_shape()) {
                     self.link_bytes +=
-                        count * hops.iter().map(|hop| link_bytes(&hop.step)).sum::<usize>();
+                        count * hops.iter().map(|hop| hop.step.link_bytes).sum::<usize>();
                 }
                 self.scratch_bytes += (staged.slots + staged.scratches) * staged.chunk_bytes;
                 self.threads *= staged.lanes;
@@ -108,30 +150,29 @@ impl Explanation {
             }
             Engine::Driver { .. } if step.nest.axes.is_empty() => "one driver copy".to_owned(),
             Engine::Driver { .. } => format!("{} driver copies", step.nest.runs()),
+            Engine::CpuPass(pass) => {
+                self.kernel.get_or_insert("general");
+                self.threads = self.threads.max(pass.threads());
+                "CPU, over the packed stream".to_owned()
+            }
             Engine::Kernel { gpu, launch } => {
-                self.kernel = Some(launch.class.family());
-                let is_fallback =
-                    launch.class == Class::GENERAL && crate::gpu::lacks_compiler(*gpu);
-                let note = if is_fallback {
-                    "; slow, because there is no usable NVRTC"
-                } else {
-                    ""
-                };
-                format!(
-                    "{}, {} blocks of {} threads{note}",
-                    launch.class, launch.grid, launch.block
-                )
+                self.add_kernel(*gpu, launch.class, launch.grid, launch.block)
+            }
+            Engine::GpuPass { gpu, pass, .. } => {
+                self.add_kernel(*gpu, pass.class, pass.grid, pass.block)
             }
         };
         self.steps.push(format!("{label}{engine}"));
     }
-}
 
-fn link_bytes(step: &Step) -> usize {
-    if step.crosses_link {
-        step.nest.bytes()
-    } else {
-        0
+    fn add_kernel(&mut self, gpu: u32, class: Class, grid: u32, block: u32) -> String {
+        self.kernel = Some(class.family());
+        let note = if crate::gpu::lacks_compiler(gpu) {
+            "; slow, because there is no usable NVRTC"
+        } else {
+            ""
+        };
+        format!("{class}, {grid} blocks of {block} threads{note}")
     }
 }
 
@@ -139,10 +180,10 @@ fn name(route: &Route) -> &'static str {
     match route {
         Route::Empty => "nothing",
         Route::Direct(step) => match step.engine {
-            Engine::Cpu(_) => "host",
+            Engine::Cpu(_) | Engine::CpuPass(_) => "host",
             Engine::Driver { .. } => "driver copy",
-            Engine::Kernel { .. } if step.crosses_link => "link kernel",
-            Engine::Kernel { .. } => "device kernel",
+            _ if step.link_bytes > 0 => "link kernel",
+            _ => "device kernel",
         },
         Route::Staged(staged) if staged.slots == 0 => "device scratch",
         Route::Staged(staged) if staged.hops[0].iter().all(|hop| hop.step.gpu().is_some()) => {

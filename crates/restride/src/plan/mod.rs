@@ -4,24 +4,32 @@
 
 mod explain;
 pub(crate) mod kernel;
+mod lowering;
 mod request;
 mod route;
 mod staged;
+mod step;
+mod tables;
+mod task;
 
-use crate::tuning::Sizes;
-use std::borrow::Cow;
+use std::borrow::{BorrowMut, Cow};
 use std::cell::{Cell, RefCell};
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use restride_layout::{LIST_SLOTS, Listed, Nest};
+use restride_layout::Listed;
 
 pub use self::explain::{Explanation, explain};
 pub(crate) use self::request::{Alignment, Drive, End, Machine, Request};
-pub(crate) use self::route::{Engine, Route, Step};
+pub(crate) use self::route::{Readers, Route};
 pub(crate) use self::staged::{Hop, LARGEST_CHUNK, Staged, Station};
+pub(crate) use self::step::{Engine, Step};
+pub(crate) use self::task::Task;
 use crate::cpu::{Simd, thread_limit};
-use crate::{Result, Selection, Strided, Transfer, gpu, run, tuning};
+use crate::memory::{Extent, Tenure};
+use crate::selection::{Pattern, Typed};
+use crate::transfer::{Pair, Terms};
+use crate::{Result, Strided, Transfer, gpu, run, tuning};
 
 /// Plans that each thread remembers.
 const RECENT_PLANS: usize = 32;
@@ -51,26 +59,54 @@ thread_local! {
 pub struct Plan(Arc<Planned>);
 
 struct Planned {
-    /// Indexed by side. Empty in a plan that is made for one run.
-    layouts: Vec<(Strided, Option<Listed>)>,
-    request: Request,
-    machine: Machine,
-    /// Indexed by [`Drive`].
-    routes: [OnceLock<Route>; 3],
+    /// What it was made for, pair by pair.
+    keys: Vec<([Shape; 2], Terms)>,
+    detours: bool,
+    /// The bytes of a detour's temporaries.
+    detour_bytes: usize,
+    /// Each with the numbers of its pairs, which after a detour are those of the longer batch.
+    tasks: Vec<(Task, Vec<usize>)>,
+}
+
+/// A selection without its offset and the contents of its list.
+enum Shape {
+    Array(Strided, Option<Listed>),
+    Typed(Typed),
+}
+
+impl Shape {
+    fn of(pattern: &Pattern<'_>) -> Shape {
+        match pattern {
+            Pattern::Array(array) => Shape::Array(array.layout.clone(), array.listed_axis()),
+            Pattern::Typed(typed) => Shape::Typed(typed.clone()),
+        }
+    }
+
+    fn fits(&self, pattern: &Pattern<'_>) -> bool {
+        match (self, pattern) {
+            (Shape::Array(layout, listed), Pattern::Array(array)) => {
+                *listed == array.listed_axis() && layout.same_but_for_offset(&array.layout)
+            }
+            (Shape::Typed(planned), Pattern::Typed(typed)) => planned.same_but_for_offset(typed),
+            _ => false,
+        }
+    }
 }
 
 impl Plan {
     /// Plans `transfer`, and compiles and loads the kernels that it needs. Nothing is copied.
     pub fn new(transfer: &Transfer<'_>) -> Result<Plan> {
         let plan = Plan::recent(transfer)?;
-        gpu::load_kernels(plan.route(Drive::Blocking))?;
+        plan.tasks()
+            .try_for_each(|(task, _)| gpu::load_kernels(task.route(Drive::Blocking)))?;
         Ok(plan)
     }
 
-    /// Runs `transfer`, and returns when that is done. If its layouts, alignment, overlap or kinds
-    /// of memory are not those planned for, it is planned afresh.
-    pub fn run(&self, transfer: Transfer<'_>) -> Result<()> {
-        run::blocking(&*self.fitted_to(&transfer)?, &transfer)
+    /// Runs `transfer`, given by value or by `&mut`, and returns when that is done. If its layouts,
+    /// alignment, overlap or kinds of memory are not those planned for, it is planned afresh.
+    pub fn run<'a>(&self, mut transfer: impl BorrowMut<Transfer<'a>>) -> Result<()> {
+        let transfer = transfer.borrow_mut();
+        run::blocking(&*self.fitted_to(transfer)?, transfer)
     }
 
     /// This plan if it fits `transfer`, or else one that does.
@@ -84,28 +120,22 @@ impl Plan {
 
     /// What [`Plan::run`] does. Printing a plan prints this.
     pub fn explain(&self) -> Explanation {
-        self.explain_as(Drive::Blocking)
+        Explanation::of_tasks(self.tasks().map(|(task, _)| task), Drive::Blocking)
+            .with_detour(self.0.detour_bytes)
     }
 
-    pub(crate) fn explain_as(&self, drive: Drive) -> Explanation {
-        Explanation::new(self.request(), self.route(drive))
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = (&Task, &[usize])> {
+        self.0.tasks.iter().map(|(task, pairs)| (task, &pairs[..]))
     }
 
-    pub(crate) fn sizes(&self) -> &Sizes {
-        &self.0.machine.sizes
+    /// Lets go of this thread's plans, and so of the tables that they have uploaded.
+    pub(crate) fn forget_recent() {
+        drop(RECENT.try_with(RefCell::take));
     }
 
     /// One of this thread's latest plans, or else a new one.
     pub(crate) fn recent(transfer: &Transfer<'_>) -> Result<Plan> {
-        let make = || {
-            let [dst, src] = &transfer.views;
-            Ok(Plan::for_selections(
-                [&dst.selection, &src.selection],
-                transfer.ends,
-                transfer.overlaps,
-                Machine::here()?,
-            ))
-        };
+        let make = || Plan::on_machine(transfer, Machine::here()?);
         let found = RECENT.try_with(|recent| {
             let mut recent = recent.borrow_mut();
             let generation = tuning::generation();
@@ -127,79 +157,70 @@ impl Plan {
         found.unwrap_or_else(|_| make())
     }
 
-    pub(crate) fn for_selections(
-        sides: [&Selection<'_>; 2],
-        ends: [End; 2],
-        overlaps: bool,
-        machine: Machine,
-    ) -> Plan {
-        let layouts = sides.map(|side| (&side.layout, side.listed()));
-        let mut bounds = [0; LIST_SLOTS];
-        for (bound, (layout, listed)) in bounds.iter_mut().zip(layouts) {
-            *bound = listed.map_or(0, |listed| layout.shape()[listed.axis]);
-        }
-        Plan(Arc::new(Planned {
-            layouts: layouts
-                .map(|(layout, listed)| (layout.clone(), listed))
-                .into(),
-            request: Request {
-                nest: Nest::join(layouts),
-                ends,
-                bounds,
-                overlaps,
-            },
-            machine,
-            routes: Default::default(),
-        }))
+    pub(crate) fn on_machine(transfer: &Transfer<'_>, machine: Machine) -> Result<Plan> {
+        let mut detour_bytes = 0;
+        let imagine = |memory, len: usize| {
+            detour_bytes += len;
+            Ok(Extent {
+                address: 0,
+                len,
+                memory: Some(memory),
+                tenure: Tenure::Promised,
+            })
+        };
+        let detour = transfer
+            .detours
+            .then(|| transfer.by_detour(imagine))
+            .transpose()?;
+        let pairs = &detour.as_ref().unwrap_or(transfer).pairs;
+        let tasks = lowering::partition(pairs, &machine.sizes)
+            .into_iter()
+            .map(|numbers| {
+                let members: Vec<_> = numbers.iter().map(|&number| &pairs[number]).collect();
+                (Task::new(lowering::request(&members), machine), numbers)
+            });
+        let key = |pair: &Pair<'_>| {
+            (
+                pair.views
+                    .each_ref()
+                    .map(|view| Shape::of(&view.selection.pattern)),
+                pair.terms,
+            )
+        };
+        let keys = transfer.pairs.iter().map(key).collect();
+        Ok(Plan(Arc::new(Planned {
+            keys,
+            detours: transfer.detours,
+            detour_bytes,
+            tasks: tasks.collect(),
+        })))
     }
 
-    /// A plan for another request on the same machine, which fits no transfer.
-    pub(crate) fn with_request(&self, request: Request) -> Plan {
-        Plan(Arc::new(Planned {
-            layouts: Vec::new(),
-            request,
-            machine: self.0.machine,
-            routes: Default::default(),
-        }))
-    }
-
+    /// A plan for one pair, which fits no transfer.
     #[cfg(test)]
-    pub(crate) fn with_route(&self, drive: Drive, route: Route) -> Plan {
-        let plan = self.with_request(self.request().clone());
-        plan.0.routes[drive as usize].get_or_init(|| route);
-        plan
+    pub(crate) fn with_task(task: Task) -> Plan {
+        Plan(Arc::new(Planned {
+            keys: Vec::new(),
+            detours: false,
+            detour_bytes: 0,
+            tasks: vec![(task, vec![0])],
+        }))
     }
 
     fn fits(&self, transfer: &Transfer<'_>) -> bool {
-        let request = self.request();
-        (request.ends, request.overlaps) == (transfer.ends, transfer.overlaps)
-            && !self.0.layouts.is_empty()
+        (self.0.keys.len(), self.0.detours) == (transfer.pairs.len(), transfer.detours)
             && self
                 .0
-                .layouts
+                .keys
                 .iter()
-                .zip(&transfer.views)
-                .all(|((layout, listed), view)| {
-                    *listed == view.selection.listed()
-                        && layout.same_but_for_offset(&view.selection.layout)
+                .zip(&transfer.pairs)
+                .all(|((shapes, terms), pair)| {
+                    *terms == pair.terms
+                        && shapes
+                            .iter()
+                            .zip(&pair.views)
+                            .all(|(shape, view)| shape.fits(&view.selection.pattern))
                 })
-    }
-
-    pub(crate) fn request(&self) -> &Request {
-        &self.0.request
-    }
-
-    pub(crate) fn route(&self, drive: Drive) -> &Route {
-        self.0.routes[drive as usize].get_or_init(|| {
-            let Planned { request, machine, .. } = &*self.0;
-            // Looking for the compiler is slow, so only a route with kernels asks.
-            let route = Route::new(request, drive, machine);
-            let mut lacks_compiler = false;
-            route.for_each_step(&mut |step| {
-                lacks_compiler |= matches!(step.engine, Engine::Kernel { gpu, .. } if gpu::lacks_compiler(gpu));
-            });
-            if lacks_compiler { Route::new(request, drive, &Machine { has_compiler: false, ..*machine }) } else { route }
-        })
     }
 }
 

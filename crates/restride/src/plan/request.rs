@@ -1,10 +1,14 @@
 //! Everything that a route depends on.
 
-use restride_layout::{LIST_SLOTS, Nest, Side};
+use std::sync::Arc;
 
-use crate::Memory;
+use restride_layout::{Axis, LIST_SLOTS, Nest, Side, Step};
+
+use super::tables::SharedTable;
 use crate::cpu::Simd;
+use crate::operation::Operation;
 use crate::tuning::Sizes;
+use crate::{Memory, Scalar};
 
 /// The widest access that a kernel makes.
 pub(crate) const VECTOR: usize = 16;
@@ -72,6 +76,31 @@ pub(crate) struct Request {
     pub bounds: [usize; LIST_SLOTS],
     /// Whether the sides may share bytes.
     pub overlaps: bool,
+    /// If this is set, the nest only measures out the packed stream: its offsets are where each
+    /// side starts, and it counts bytes or, when converting, scalars.
+    pub packed: Option<Packed>,
+}
+
+/// A copy as a pass over its packed stream, for what a nest cannot say.
+#[derive(Clone, Debug)]
+pub(crate) struct Packed {
+    /// What maps each [`Side`]'s stream to addresses; none if it is dense.
+    pub tables: [Option<Arc<SharedTable>>; 2],
+    pub operation: Operation,
+    /// The type of all numbers written, if the operation looks at them and there is just one.
+    pub scalar: Option<Scalar>,
+    /// The same copy as a nest over scalars, if it is regular.
+    pub elements: Option<Nest>,
+}
+
+impl Packed {
+    /// The bytes of `side` in one unit of the stream.
+    fn unit(&self, side: Side) -> usize {
+        match self.operation {
+            Operation::Convert { to, from } => [to, from][side as usize].size(),
+            _ => 1,
+        }
+    }
 }
 
 impl Request {
@@ -81,11 +110,28 @@ impl Request {
 
     /// The number of bytes written.
     pub fn bytes(&self) -> usize {
+        self.bytes_of(Side::Destination)
+    }
+
+    pub fn bytes_of(&self, side: Side) -> usize {
         if self.nest.is_empty() {
             0
         } else {
-            self.nest.bytes()
+            self.nest.bytes() * self.unit(side)
         }
+    }
+
+    /// The bytes of `side` for each that the nest counts.
+    pub fn unit(&self, side: Side) -> usize {
+        self.packed.as_ref().map_or(1, |packed| packed.unit(side))
+    }
+
+    pub fn tabled(&self) -> [bool; 2] {
+        [0, 1].map(|side| {
+            self.packed
+                .as_ref()
+                .is_some_and(|packed| packed.tables[side].is_some())
+        })
     }
 
     /// A part of this copy, between other ends.
@@ -95,14 +141,120 @@ impl Request {
             ends: [dst, src],
             bounds: self.bounds,
             overlaps: false,
+            packed: None,
+        }
+    }
+
+    /// The pass that writes `bytes`, with each side starting at its entry in `starts`.
+    pub fn with_packed(
+        self,
+        packed: Packed,
+        bytes: usize,
+        [dst_offset, src_offset]: [isize; 2],
+    ) -> Request {
+        let mut nest = Nest {
+            dst_offset,
+            src_offset,
+            ..Nest::dense(bytes)
+        };
+        if let Operation::Convert { to, from } = packed.operation {
+            let [dst, src] = [to, from].map(|scalar| Step::even(scalar.size() as isize));
+            nest.axes.push(Axis {
+                len: std::mem::replace(&mut nest.run, 1) / to.size(),
+                dst,
+                src,
+            });
+        }
+        let is_plain =
+            packed.operation == Operation::Replace && packed.tables.iter().all(Option::is_none);
+        Request {
+            nest,
+            packed: (!is_plain).then_some(packed),
+            ..self
         }
     }
 
     pub fn normalised(&self, lead: Side) -> Request {
-        Request {
-            nest: self.nest.clone().normalised(lead),
-            ..*self
+        let request = self.clone();
+        match request.packed {
+            Some(_) => request,
+            None => Request {
+                nest: request.nest.normalised(lead),
+                ..request
+            },
         }
+    }
+
+    /// How many contiguous bytes `side` meets at a time, on average.
+    pub fn piece(&self, side: Side) -> usize {
+        match &self.packed {
+            Some(packed) => packed.tables[side as usize]
+                .as_ref()
+                .map_or(self.bytes_of(side), |shared| shared.table.mean_run().max(1)),
+            None => self.nest.piece(side),
+        }
+    }
+
+    /// Splits this copy, or the chunk of it that has `shape` and `ends`, in two: into dense memory
+    /// at `between`, and out of it. Only the second half runs the axes for which `skips_buffer`
+    /// holds. A conversion is done by the half that touches `converter`.
+    pub fn halves(
+        &self,
+        shape: &Nest,
+        [dst, src]: [End; 2],
+        between: End,
+        converter: Side,
+        skips_buffer: impl Fn(&Axis) -> bool,
+    ) -> [Request; 2] {
+        let Some(packed) = &self.packed else {
+            let [pack, unpack] = shape.through_buffer(skips_buffer);
+            return [
+                self.part(pack, between, src),
+                self.part(unpack, dst, between),
+            ];
+        };
+        let operator = if matches!(packed.operation, Operation::Convert { .. }) {
+            converter
+        } else {
+            Side::Destination
+        };
+        [
+            (Side::Source, [between, src]),
+            (Side::Destination, [dst, between]),
+        ]
+        .map(|(side, [dst, src])| {
+            let (mut tables, mut starts) = ([None, None], [0, 0]);
+            (tables[side as usize], starts[side as usize]) =
+                (packed.tables[side as usize].clone(), shape.offset(side));
+            let (operation, scalar) = if side == operator {
+                (packed.operation, packed.scalar)
+            } else {
+                (Operation::Replace, None)
+            };
+            // With numbers of mixed sizes, a cut can fall inside one.
+            let is_mixed = packed.operation != Operation::Replace && packed.scalar.is_none();
+            let slack = if is_mixed && side == Side::Source {
+                VECTOR
+            } else {
+                0
+            };
+            let written = if side == operator {
+                Side::Destination
+            } else {
+                side
+            };
+            let half = Packed {
+                tables,
+                operation,
+                scalar,
+                elements: None,
+            };
+            self.part(Nest::dense(0), dst, src).with_packed(
+                half,
+                shape.bytes() * packed.unit(written) + slack,
+                starts,
+            )
+        })
     }
 
     /// The widest word that is aligned at the start of every run of `side`, counting only the

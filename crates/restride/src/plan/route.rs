@@ -1,12 +1,12 @@
 //! Routes, and the choice between them.
 
-use restride_layout::{Axis, LIST_SLOTS, Nest, Side};
+use restride_layout::{Axis, LIST_SLOTS, Side};
 
-use super::kernel::{Launch, Reach};
 use super::request::{Drive, End, Machine, Request};
 use super::staged::{CACHE_LINE, Staged};
+use super::step::Step;
 use crate::Memory;
-use crate::cpu::{Options, Program};
+use crate::operation::Operation;
 
 /// What a copy does, as plain data.
 #[derive(Debug, PartialEq)]
@@ -22,93 +22,12 @@ pub(crate) enum Route {
     },
 }
 
-/// One pass over some bytes, by one engine.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Step {
-    pub nest: Nest,
-    pub engine: Engine,
-    pub crosses_link: bool,
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) enum Engine {
-    Cpu(Program),
-    /// One driver copy per run.
-    Driver {
-        gpu: u32,
-    },
-    Kernel {
-        gpu: u32,
-        launch: Launch,
-    },
-}
-
-impl Step {
-    pub fn on_cpu(nest: Nest, options: Options) -> Step {
-        Step {
-            engine: Engine::Cpu(Program::new(&nest, options)),
-            nest,
-            crosses_link: false,
-        }
-    }
-
-    /// A driver copy or a kernel, between memories that `gpu` can address.
-    pub fn on_gpu(gpu: u32, request: &Request, machine: &Machine) -> Step {
-        let host = Side::BOTH
-            .into_iter()
-            .find(|&side| request.end(side).memory == Memory::Pinned);
-        let request = request.normalised(host.unwrap_or(Side::Destination));
-        let nest = &request.nest;
-        let has_huge_runs = host.is_some()
-            && nest.run >= machine.sizes.driver_copy_run
-            && !nest.axes.iter().any(Axis::is_listed);
-        let engine = if nest.axes.is_empty() || has_huge_runs {
-            Engine::Driver { gpu }
-        } else {
-            let reach = if host.is_some() {
-                Reach::Link
-            } else {
-                Reach::Device
-            };
-            Engine::Kernel {
-                gpu,
-                launch: Launch::new(&request, reach, machine),
-            }
-        };
-        Step {
-            nest: request.nest,
-            engine,
-            crosses_link: host.is_some(),
-        }
-    }
-
-    /// Within the host, or within one GPU.
-    fn in_one_place(request: &Request, machine: &Machine) -> Step {
-        if let Some(gpu) = request.end(Side::Source).memory.gpu() {
-            return Step::on_gpu(gpu, request, machine);
-        }
-        let options = Options {
-            threads: machine.threads,
-            simd: machine.simd,
-            streaming: request.nest.bytes() >= machine.sizes.streaming_bytes,
-        };
-        Step::on_cpu(request.nest.clone(), options)
-    }
-
-    /// The GPU that runs it; none for the CPU.
-    pub fn gpu(&self) -> Option<u32> {
-        match self.engine {
-            Engine::Cpu(_) => None,
-            Engine::Driver { gpu } | Engine::Kernel { gpu, .. } => Some(gpu),
-        }
-    }
-
-    pub fn launch(&self) -> Option<&Launch> {
-        match &self.engine {
-            Engine::Kernel { launch, .. } => Some(launch),
-            _ => None,
-        }
-    }
+/// Who reads each list and table of a route: a GPU, or none for the CPU.
+#[derive(Default)]
+pub(crate) struct Readers {
+    pub lists: [Option<u32>; LIST_SLOTS],
+    /// Indexed by side, and set for the tables that are read at all.
+    pub tables: [Option<Option<u32>>; 2],
 }
 
 impl Route {
@@ -145,40 +64,48 @@ impl Route {
             return through_cpu();
         }
         let direct = Step::on_gpu(gpu, &request, machine);
-        let Some(launch) = direct.launch().filter(|_| drive != Drive::Captured) else {
+        if direct.class().is_none() || drive == Drive::Captured {
             return Route::Direct(direct);
-        };
+        }
         // Each piece that a kernel writes is a transaction of its own on the link, where the CPU
         // pays by the cache line. A kernel's reads merge, so it always wins those.
-        let piece = nest.piece(host);
-        let pieces = nest.bytes() / piece;
-        let share_lines = nest.span(host, &request.bounds).len() / pieces < CACHE_LINE;
-        if host == Side::Destination
-            && share_lines
-            && piece < sizes.link_piece
-            && pieces >= sizes.link_short_pieces
-        {
+        let piece = request.piece(host);
+        let pieces = request.bytes_of(host) / piece;
+        let share_lines = request.packed.is_some()
+            || nest.span(host, &request.bounds).len() / pieces < CACHE_LINE;
+        let is_scattered =
+            share_lines && piece < sizes.link_piece && pieces >= sizes.link_short_pieces;
+        // A kernel would bring the old values over the link and take them back.
+        let accumulates = request
+            .packed
+            .as_ref()
+            .is_some_and(|packed| matches!(packed.operation, Operation::Accumulate(_)));
+        if host == Side::Destination && (is_scattered || accumulates) {
             return through_cpu();
         }
         let repeats_reads = host == Side::Source && nest.axes.iter().any(Axis::is_broadcast);
-        let wastes_link = piece >= CACHE_LINE && !launch.fills_link();
-        if nest.bytes() >= sizes.link_staging_bytes && (repeats_reads || wastes_link) {
+        let wastes_link = piece >= CACHE_LINE && !direct.fills_link();
+        if request.bytes_of(host) >= sizes.link_staging_bytes && (repeats_reads || wastes_link) {
             return Route::Staged(Staged::through_scratch(&request, gpu, host, machine));
         }
         Route::Direct(direct)
     }
 
     fn snapshot(request: &Request, machine: &Machine) -> Route {
-        let [dst, src] = request.ends;
-        let memory = src.memory.gpu().map_or(Memory::Pageable, Memory::Device);
-        let temporary = End::scratch(memory);
-        let nest = request.nest.clone().normalised(Side::Destination);
-        let [pack, unpack] = nest.through_buffer(Axis::is_broadcast);
-        let bytes = pack.bytes();
-        let halves = [
-            request.part(pack, temporary, src),
-            request.part(unpack, dst, temporary),
-        ];
+        let memory = request
+            .end(Side::Source)
+            .memory
+            .gpu()
+            .map_or(Memory::Pageable, Memory::Device);
+        let request = request.normalised(Side::Destination);
+        let halves = request.halves(
+            &request.nest,
+            request.ends,
+            End::scratch(memory),
+            Side::Destination,
+            Axis::is_broadcast,
+        );
+        let bytes = halves[0].bytes();
         let halves = Box::new(halves.map(|half| Step::in_one_place(&half, machine)));
         Route::Snapshot {
             memory,
@@ -201,9 +128,8 @@ impl Route {
         }
     }
 
-    /// The GPU on which each list is read; none for the CPU.
-    pub fn list_readers(&self) -> [Option<u32>; LIST_SLOTS] {
-        let mut readers = [None; LIST_SLOTS];
+    pub fn readers(&self) -> Readers {
+        let mut readers = Readers::default();
         self.for_each_step(&mut |step| {
             let slots = step
                 .nest
@@ -212,7 +138,15 @@ impl Route {
                 .flat_map(|axis| [axis.dst.list, axis.src.list]);
             slots
                 .flatten()
-                .for_each(|slot| readers[usize::from(slot)] = step.gpu());
+                .for_each(|slot| readers.lists[usize::from(slot)] = step.gpu());
+            for (reader, _) in readers
+                .tables
+                .iter_mut()
+                .zip(step.tabled)
+                .filter(|(_, tabled)| *tabled)
+            {
+                *reader = Some(step.gpu());
+            }
         });
         readers
     }

@@ -6,7 +6,7 @@
 use restride_layout::{Axis, Chunks, Nest, Side};
 
 use super::request::{Drive, End, Machine, Request};
-use super::route::Step;
+use super::step::Step;
 use crate::Memory;
 use crate::cpu::Options;
 
@@ -58,7 +58,7 @@ impl Staged {
         drive: Drive,
         machine: &Machine,
     ) -> Staged {
-        let (nest, sizes) = (&request.nest, &machine.sizes);
+        let (bytes, sizes) = (request.bytes_of(host), &machine.sizes);
         let threads = machine.threads.min(sizes.pipeline_threads);
         let is_upload = host == Side::Source;
         let lane_chunk = if is_upload {
@@ -66,15 +66,15 @@ impl Staged {
         } else {
             sizes.download_chunk
         };
-        let an_eighth = |least: usize| (nest.bytes() / 8).max(least).min(sizes.queued_chunk);
+        let an_eighth = |least: usize| (bytes / 8).max(least).min(sizes.queued_chunk);
         // A chunk costs tens of microseconds, so only a large copy has enough for every thread to
         // take its own. Otherwise the threads share each one.
         let (limit, lanes, threads_per_chunk) = match drive {
-            Drive::Blocking if nest.bytes() >= sizes.lane_bytes => (lane_chunk, threads, 1),
+            Drive::Blocking if bytes >= sizes.lane_bytes => (lane_chunk, threads, 1),
             Drive::Blocking => (an_eighth(sizes.smallest_chunk), 1, threads),
             _ => (an_eighth(2 * sizes.smallest_chunk), 1, threads),
         };
-        let streaming = nest.bytes() >= sizes.streaming_bytes;
+        let streaming = bytes >= sizes.streaming_bytes;
         let options = Options {
             threads: threads_per_chunk,
             simd: machine.simd,
@@ -85,16 +85,16 @@ impl Staged {
                 let mut hops = vec![hop(
                     Station::Slot,
                     Station::Source,
-                    Step::on_cpu(pack.nest, options),
+                    Step::on_cpu(&pack, options),
                 )];
-                hops.extend(from_slot(gpu, unpack, machine));
+                hops.extend(from_slot(gpu, unpack, pack.bytes(), machine));
                 hops
             } else {
                 let mut hops = into_slot(gpu, pack, machine);
                 hops.push(hop(
                     Station::Destination,
                     Station::Slot,
-                    Step::on_cpu(unpack.nest, options),
+                    Step::on_cpu(&unpack, options),
                 ));
                 hops
             }
@@ -154,12 +154,26 @@ impl Staged {
         request: &Request,
         gpu: u32,
         limit: usize,
-        expands_broadcasts_last: bool,
+        is_upload: bool,
         way: impl Fn([Request; 2]) -> Vec<Hop>,
     ) -> Staged {
-        let skips_staging = |axis: &Axis| expands_broadcasts_last && axis.is_broadcast();
-        let chunks = Chunks::new(&request.nest, limit.clamp(1, LARGEST_CHUNK), skips_staging);
-        let [dst, src] = Side::BOTH.map(|side| {
+        // The GPU converts, and expands broadcasts that come from the host.
+        let converter = if is_upload {
+            Side::Destination
+        } else {
+            Side::Source
+        };
+        let skips_staging = |axis: &Axis| is_upload && axis.is_broadcast();
+        let limit = match request.packed {
+            // Whole scalars, with room for one more.
+            Some(_) => {
+                (limit.min(LARGEST_CHUNK - CACHE_LINE) / CACHE_LINE).max(1) * CACHE_LINE
+                    / request.unit(converter.other())
+            }
+            None => limit.clamp(1, LARGEST_CHUNK),
+        };
+        let chunks = Chunks::new(&request.nest, limit, skips_staging);
+        let ends = Side::BOTH.map(|side| {
             let end = request.end(side);
             End {
                 alignment: end.alignment.moved_by(chunks.shifts(side)),
@@ -169,12 +183,9 @@ impl Staged {
         let scratch = End::scratch(Memory::Device(gpu));
         let mut chunk_bytes = 0;
         let hops = chunks.shapes().iter().map(|shape| {
-            let [pack, unpack] = shape.through_buffer(skips_staging);
-            chunk_bytes = chunk_bytes.max(pack.bytes());
-            way([
-                request.part(pack, scratch, src),
-                request.part(unpack, dst, scratch),
-            ])
+            let halves = request.halves(shape, ends, scratch, converter, skips_staging);
+            chunk_bytes = chunk_bytes.max(halves[0].bytes());
+            way(halves)
         });
         let hops = hops.collect();
         Staged {
@@ -237,26 +248,31 @@ fn over_link(gpu: u32, half: &Request, bytes: usize, slot: Side, machine: &Machi
 }
 
 fn into_slot(gpu: u32, pack: Request, machine: &Machine) -> Vec<Hop> {
-    let mut step = Step::on_gpu(gpu, &pack, machine);
-    if step.launch().is_none() {
-        step.crosses_link = true;
-        return vec![hop(Station::Slot, Station::Source, step)];
+    let (step, link_bytes) = (Step::on_gpu(gpu, &pack, machine), pack.bytes());
+    if step.class().is_none() {
+        return vec![hop(
+            Station::Slot,
+            Station::Source,
+            Step { link_bytes, ..step },
+        )];
     }
-    let download = over_link(gpu, &pack, pack.nest.bytes(), Side::Destination, machine);
+    let download = over_link(gpu, &pack, link_bytes, Side::Destination, machine);
     vec![
         hop(Station::Scratch, Station::Source, step),
         hop(Station::Slot, Station::Scratch, download),
     ]
 }
 
-fn from_slot(gpu: u32, unpack: Request, machine: &Machine) -> Vec<Hop> {
-    let mut step = Step::on_gpu(gpu, &unpack, machine);
-    if step.launch().is_none() {
-        step.crosses_link = true;
-        return vec![hop(Station::Destination, Station::Slot, step)];
+fn from_slot(gpu: u32, unpack: Request, link_bytes: usize, machine: &Machine) -> Vec<Hop> {
+    let step = Step::on_gpu(gpu, &unpack, machine);
+    if step.class().is_none() {
+        return vec![hop(
+            Station::Destination,
+            Station::Slot,
+            Step { link_bytes, ..step },
+        )];
     }
-    let bytes = unpack.nest.span(Side::Source, &unpack.bounds).len();
-    let upload = over_link(gpu, &unpack, bytes, Side::Source, machine);
+    let upload = over_link(gpu, &unpack, link_bytes, Side::Source, machine);
     vec![
         hop(Station::Scratch, Station::Slot, upload),
         hop(Station::Destination, Station::Scratch, step),

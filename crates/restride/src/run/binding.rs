@@ -2,13 +2,15 @@
 
 use std::ptr;
 
-use restride_layout::{Chunk, LIST_SLOTS};
+use bytemuck::{Pod, Zeroable};
+use restride_layout::{Chunk, LIST_SLOTS, Side};
 
-use crate::cpu::{List, Program};
-use crate::plan::{Hop, Station};
+use crate::cpu::List;
+use crate::packed::Map;
+use crate::plan::{Engine, Hop, Station, Step};
 
 /// An index list where its reader finds it. Mirrors `List` in `gpu/kernels/arguments.cuh`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct BoundList {
     pub entries: usize,
@@ -18,11 +20,14 @@ pub(crate) struct BoundList {
     pub wide: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Binding {
     /// Indexed by side.
     pub addresses: [usize; 2],
     pub lists: [BoundList; LIST_SLOTS],
+    /// For a side with a table, the address only says how far along its stream a chunk is: that
+    /// far past the map's base.
+    pub maps: [Map; 2],
 }
 
 /// The staging memory that one chunk has to itself; 0 where the route needs none.
@@ -58,16 +63,37 @@ impl Binding {
         self
     }
 
+    /// Where a pass starts on each side: a position in the stream, or the address of dense bytes.
+    pub fn starts(&self, step: &Step) -> [usize; 2] {
+        Side::BOTH.map(|side| {
+            let at = side as usize;
+            let base = if step.tabled[at] {
+                self.maps[at].base
+            } else {
+                0
+            };
+            self.addresses[at]
+                .wrapping_sub(base)
+                .wrapping_add_signed(step.nest.offset(side))
+        })
+    }
+
     /// # Safety
-    /// This binding holds what `program` was planned for, and nothing else writes those bytes or
-    /// reads the destination's.
-    pub unsafe fn run_on_cpu(&self, program: &Program) {
+    /// `step` is the CPU's, this binding holds what it was planned for, and nothing else writes
+    /// those bytes or reads the destination's.
+    pub unsafe fn run_on_cpu(&self, step: &Step) {
         let [dst, src] = self.addresses.map(ptr::with_exposed_provenance_mut::<u8>);
         let lists = self.lists.map(|list| List {
             entries: ptr::with_exposed_provenance(list.entries),
             wide: list.wide != 0,
         });
         // SAFETY: views were validated, and lists that the CPU reads were checked on the host.
-        unsafe { program.run(dst, src, &lists) }
+        unsafe {
+            match &step.engine {
+                Engine::Cpu(program) => program.run(dst, src, &lists),
+                Engine::CpuPass(pass) => pass.run(self.starts(step), &self.maps),
+                _ => {}
+            }
+        }
     }
 }

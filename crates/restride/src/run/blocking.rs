@@ -2,13 +2,14 @@
 
 use super::binding::Binding;
 use super::job::Job;
+use super::jobs::Jobs;
 use super::lanes;
 use super::staging::{Staging, enqueue_chunks};
 use crate::gpu::{self, Gpu};
-use crate::index::DeviceList;
 use crate::memory::Allocation;
-use crate::plan::{Drive, Engine, Route, Step};
+use crate::plan::{Drive, Route, Step};
 use crate::profile::Stopwatch;
+use crate::selection::DeviceList;
 use crate::{Plan, Result, Transfer};
 
 /// `plan` must fit `transfer`.
@@ -17,10 +18,15 @@ pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
         .uses()
         .iter()
         .try_for_each(|(keeper, access)| keeper.wait(*access))?;
-    let mut job = Job::new(plan, transfer);
-    // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
-    unsafe { to_end(&mut job) }?;
-    job.outcome()
+    let mut outcome = Ok(());
+    let jobs = Jobs::new(plan, transfer)?;
+    for (mut job, _) in jobs.iter(transfer) {
+        // SAFETY: the transfer borrows its memory, the work that was queued on it has ended, and
+        // `jobs` holds any temporaries.
+        unsafe { to_end(&mut job) }?;
+        outcome = outcome.and(job.outcome());
+    }
+    outcome
 }
 
 /// Runs a job. Rows that it skipped are left for [`Job::outcome`].
@@ -33,11 +39,11 @@ pub(crate) unsafe fn to_end(job: &mut Job) -> Result<()> {
         job.download_lists(DeviceList::download)?;
     }
     let binding = job.bind(Drive::Blocking)?;
-    let route = job.plan.route(Drive::Blocking);
+    let route = job.task.route(Drive::Blocking);
     if !matches!(route, Route::Direct(_)) {
         gpu::load_kernels(route)?;
     }
-    let stopwatch = Stopwatch::if_profiling(&job.plan, Drive::Blocking).inspect(Stopwatch::start);
+    let stopwatch = Stopwatch::if_profiling(&job.task, Drive::Blocking).inspect(Stopwatch::start);
     // SAFETY: as the caller promises. The views were validated, the plan was made for them, and the
     // job holds the lists.
     unsafe { run(route, &binding) }?;
@@ -86,17 +92,12 @@ unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
 /// # Safety
 /// As for [`run`].
 unsafe fn run_step(step: &Step, binding: &Binding) -> Result<()> {
-    match &step.engine {
-        Engine::Cpu(program) => {
-            // SAFETY: as the caller promises.
-            unsafe { binding.run_on_cpu(program) };
-            Ok(())
-        }
-        Engine::Driver { gpu } | Engine::Kernel { gpu, .. } => {
-            let gpu = Gpu::open(*gpu)?;
-            // SAFETY: as the caller promises, and the work ends within the call.
-            gpu.context
-                .run_and_wait(|_, stream| unsafe { gpu.enqueue(step, binding, stream) })
-        }
-    }
+    let Some(gpu) = step.gpu().map(Gpu::open).transpose()? else {
+        // SAFETY: as the caller promises.
+        unsafe { binding.run_on_cpu(step) };
+        return Ok(());
+    };
+    // SAFETY: as the caller promises, and the work ends within the call.
+    gpu.context
+        .run_and_wait(|_, stream| unsafe { gpu.enqueue(step, binding, stream) })
 }

@@ -1,191 +1,190 @@
-//! One run of a plan: its addresses, and its index lists made ready for their readers.
+//! One run of a task: its addresses, with its lists and tables made ready for their readers.
 
-use std::collections::HashSet;
 use std::ptr;
+use std::sync::Arc;
 
 use restride_layout::{Chunk, LIST_SLOTS, Side};
+use smallvec::{SmallVec, smallvec};
 
 use super::binding::{Binding, BoundList};
+use super::members::Members;
 use crate::gpu::{Gpu, Lease};
-use crate::index::{DeviceList, Entries};
-use crate::plan::{Drive, Request, Route};
-use crate::{Error, IndexList, Plan, Result, Transfer};
+use crate::packed::{Map, Member};
+use crate::plan::{Drive, Readers, Task};
+use crate::selection::Entries;
+use crate::view::Checked;
+use crate::{Error, IndexList, Result};
 
-/// Slots 0 and 1 hold each side's own list. These hold the positions that are left of an axis
-/// once those with bad indices are taken out.
-const POSITION_SLOTS: [u8; 2] = [2, 3];
+/// One side of one pair.
+#[derive(Clone)]
+pub(crate) struct Operand {
+    pub origin: usize,
+    pub list: Option<Entries>,
+    /// The list's entries must be below this.
+    pub bound: usize,
+}
+
+impl From<&Checked<'_>> for Operand {
+    fn from(view: &Checked<'_>) -> Operand {
+        Operand {
+            origin: view.origin(),
+            list: view.selection.entries().cloned(),
+            bound: view.selection.list_bound(),
+        }
+    }
+}
 
 pub(crate) struct Job {
-    pub plan: Plan,
-    pub addresses: [usize; 2],
-    pub lists: [Option<Entries>; LIST_SLOTS],
+    pub task: Task,
+    /// Each indexed by side.
+    pub pairs: SmallVec<[[Operand; 2]; 1]>,
+    /// Whether a bad index in a device list must be found before anything moves.
+    pub checks_lists_first: bool,
+    /// The lists of slots 2 and 3: the positions that are left of an axis once those with bad
+    /// indices are taken out. Slots 0 and 1 hold each side's own list.
+    pub(super) positions: [Option<IndexList>; 2],
+    /// A bad index in a list that was downloaded.
+    pub(super) skipped: Option<Error>,
     /// Entries to skip in each list.
     list_starts: [usize; LIST_SLOTS],
-    /// A bad index in a list that was downloaded.
-    skipped: Option<Error>,
     /// Where kernels report a bad index for each side. No bad index is 0.
     report: Option<Lease>,
+    members: [Option<Arc<Members>>; 2],
 }
 
 impl Job {
-    pub fn new(plan: &Plan, transfer: &Transfer<'_>) -> Job {
-        let [dst, src] = &transfer.views;
+    pub fn new(task: &Task, pairs: SmallVec<[[Operand; 2]; 1]>) -> Job {
         Job {
-            plan: plan.clone(),
-            addresses: [dst.origin(), src.origin()],
-            lists: [
-                dst.selection.entries().cloned(),
-                src.selection.entries().cloned(),
-                None,
-                None,
-            ],
-            list_starts: [0; LIST_SLOTS],
+            task: task.clone(),
+            pairs,
+            checks_lists_first: false,
+            positions: Default::default(),
             skipped: None,
+            list_starts: [0; LIST_SLOTS],
             report: None,
+            members: Default::default(),
         }
     }
 
     /// The job of one chunk of this one, whose source is dense at `source`. Lists are on the host.
-    pub fn for_chunk(&self, plan: &Plan, chunk: &Chunk, source: usize) -> Job {
+    pub fn for_chunk(&self, task: &Task, chunk: &Chunk, source: usize) -> Job {
+        let [mut dst, mut src] = self.pairs[0].clone();
+        (dst.origin, src.origin) = (dst.origin.wrapping_add_signed(chunk.dst_shift), source);
         Job {
-            plan: plan.clone(),
-            addresses: [
-                self.addresses[0].wrapping_add_signed(chunk.dst_shift),
-                source,
-            ],
-            lists: self.lists.clone(),
             list_starts: chunk.list_starts,
-            skipped: None,
-            report: None,
+            ..Job::new(task, smallvec![[dst, src]])
         }
     }
 
-    pub fn has_lists(&self) -> bool {
-        self.lists.iter().any(Option::is_some)
+    /// Whether work that was enqueued for it reads anything that it owns.
+    pub fn is_needed_while_running(&self) -> bool {
+        self.task.request().packed.is_some()
+            || self
+                .pairs
+                .iter()
+                .flatten()
+                .any(|operand| operand.list.is_some())
     }
 
     pub fn span(&self, stage: &'static str) -> tracing::Span {
-        let request = self.plan.request();
+        let request = self.task.request();
         let [dst, src] = &request.ends;
         tracing::debug_span!("copy", stage, bytes = request.bytes(), from = %src.memory, to = %dst.memory)
     }
 
-    /// Whether there is a device list that cannot be read where it is. Only a lone kernel can skip
-    /// a bad row on both sides.
-    pub fn must_download_lists(&self, drive: Drive) -> bool {
-        self.lists
-            .iter()
-            .flatten()
-            .any(|entries| match (entries, self.plan.route(drive)) {
-                (Entries::Host(_), _) | (_, Route::Empty) => false,
-                (Entries::Device(list), Route::Direct(step)) => {
-                    step.gpu().is_none() || step.gpu() != list.gpu()
-                }
-                (Entries::Device(_), _) => true,
-            })
-    }
-
-    /// Replaces device lists with host lists, and plans around the rows that must be skipped.
-    pub fn download_lists(
-        &mut self,
-        download: impl Fn(&DeviceList) -> Result<IndexList>,
-    ) -> Result<()> {
-        let mut request = self.plan.request().clone();
-        let mut downloaded = Vec::new();
-        for side in Side::BOTH {
-            if let Some(Entries::Device(list)) = &self.lists[side as usize] {
-                self.lists[side as usize] = Some(Entries::Host(download(list)?));
-                downloaded.push(side);
-            }
-        }
-        for side in downloaded {
-            self.drop_bad_rows(&mut request, side);
-        }
-        if request.nest != self.plan.request().nest {
-            self.plan = self.plan.with_request(request);
-        }
-        Ok(())
-    }
-
-    fn drop_bad_rows(&mut self, request: &mut Request, side: Side) {
-        let slot = side as u8;
-        let axis = request
-            .nest
-            .axes
-            .iter_mut()
-            .find(|axis| axis.step(side).list == Some(slot));
-        let (Some(axis), Some(Entries::Host(list))) = (axis, &self.lists[side as usize]) else {
-            return;
-        };
-        let axis_len = request.bounds[side as usize];
-        let is_good = |index: i64| usize::try_from(index).is_ok_and(|index| index < axis_len);
-        let bad = list.iter().find(|&index| !is_good(index));
-        // Two threads must never write one row, so a repeated destination keeps its first value.
-        let has_repeats = side == Side::Destination && list.repeated().is_some();
-        if bad.is_none() && !has_repeats {
-            return;
-        }
-        self.skipped = self.skipped.take().or(bad.map(|index| Error::BadIndex {
-            side,
-            index,
-            axis_len,
-        }));
-        let mut written = HashSet::new();
-        let kept: Vec<usize> = (0..list.len())
-            .filter(|&at| is_good(list.get(at)) && (!has_repeats || written.insert(list.get(at))))
-            .collect();
-        for step in [&mut axis.dst, &mut axis.src] {
-            let slot = usize::from(*step.list.get_or_insert(POSITION_SLOTS[side as usize]));
-            let old = self.lists[slot].as_ref().and_then(Entries::on_host);
-            if old.is_none() {
-                request.bounds[slot] = axis.len;
-            }
-            let entries: Vec<i64> = kept
-                .iter()
-                .map(|&at| old.map_or(at as i64, |old| old.get(at)))
-                .collect();
-            self.lists[slot] = Some(Entries::Host(IndexList::new(&entries)));
-        }
-        axis.len = kept.len();
-    }
-
-    /// Uploads the host lists that kernels read. The binding is valid while this job and the
+    /// Uploads the lists and tables that kernels read. The binding is valid while this job and the
     /// transfer's memory live.
     pub fn bind(&mut self, drive: Drive) -> Result<Binding> {
-        let mut binding = Binding {
-            addresses: self.addresses,
-            lists: Default::default(),
+        let readers = self
+            .is_needed_while_running()
+            .then(|| self.task.route(drive).readers())
+            .unwrap_or_default();
+        let reporter = |(side, operand): (usize, &Operand)| match operand.list {
+            Some(Entries::Device(_)) => readers.lists[side].or(readers.tables[side].flatten()),
+            _ => None,
         };
-        if !self.has_lists() {
-            return Ok(binding);
+        if let Some(gpu) = self
+            .pairs
+            .iter()
+            .flat_map(|pair| pair.iter().enumerate())
+            .find_map(reporter)
+        {
+            self.report = Some(Gpu::open(gpu)?.reports.lease(size_of::<[i64; 2]>())?);
+            self.clear_report();
         }
-        let readers = self.plan.route(drive).list_readers();
-        for (slot, entries) in self.lists.iter().enumerate() {
-            let (entries, wide, report) = match (entries, readers[slot]) {
-                (Some(Entries::Host(list)), reader) => (list.address(reader)?, list.is_wide(), 0),
-                (Some(Entries::Device(list)), Some(gpu)) => {
-                    let report = match &self.report {
-                        Some(report) => report,
-                        None => self
-                            .report
-                            .insert(Gpu::open(gpu)?.reports.lease(size_of::<[i64; 2]>())?),
-                    };
-                    (
-                        list.extent.address,
-                        list.wide,
-                        report.address + slot * size_of::<i64>(),
-                    )
-                }
-                _ => continue,
+        self.bind_for(
+            &readers,
+            self.report.as_ref().map_or(0, |report| report.address),
+        )
+    }
+
+    /// Kernels report bad indices to the two words at `report`.
+    pub fn bind_for(&mut self, readers: &Readers, report: usize) -> Result<Binding> {
+        let bound_list = |side: usize, operand: &Operand, reader| -> Result<BoundList> {
+            let (entries, wide, report) = match &operand.list {
+                None => return Ok(BoundList::default()),
+                Some(Entries::Host(list)) => (list.address(reader)?, list.is_wide(), 0),
+                Some(Entries::Device(list)) => (
+                    list.extent.address,
+                    list.wide,
+                    report + side * size_of::<i64>(),
+                ),
             };
-            binding.lists[slot] = BoundList {
+            Ok(BoundList {
                 entries,
-                bound: self.plan.request().bounds[slot],
+                bound: operand.bound,
                 report,
                 wide: wide.into(),
-            };
+            })
+        };
+        let request = self.task.request();
+        let mut binding = Binding::default();
+        if let [pair] = &self.pairs[..] {
+            for (side, operand) in pair.iter().enumerate() {
+                binding.addresses[side] = operand.origin;
+                binding.lists[side] = bound_list(side, operand, readers.lists[side])?;
+                if let Some(positions) = &self.positions[side] {
+                    let list = Some(Entries::Host(positions.clone()));
+                    let operand = Operand {
+                        origin: 0,
+                        list,
+                        bound: request.bounds[2 + side],
+                    };
+                    binding.lists[2 + side] = bound_list(side, &operand, readers.lists[2 + side])?;
+                }
+            }
         }
-        self.clear_report();
+        for side in Side::BOTH {
+            let at = side as usize;
+            let table = request
+                .packed
+                .as_ref()
+                .and_then(|packed| packed.tables[at].as_ref());
+            let (Some(shared), Some(reader)) = (table, readers.tables[at]) else {
+                continue;
+            };
+            let end = request.nest.offset(side) as usize + request.bytes_of(side);
+            binding.maps[at] = Map {
+                table: shared.address(reader)?,
+                members: 0,
+                base: binding.addresses[at],
+                end,
+            };
+            if shared.table.needs_members() {
+                let member = |pair: &[Operand; 2]| {
+                    Ok(Member {
+                        base: pair[at].origin,
+                        list: bound_list(at, &pair[at], reader)?,
+                    })
+                };
+                let members = Members::shared(
+                    &self.task,
+                    side,
+                    self.pairs.iter().map(member).collect::<Result<_>>()?,
+                );
+                binding.maps[at].members = self.members[at].insert(members).address(reader)?;
+            }
+        }
         Ok(binding.skipping(self.list_starts))
     }
 
@@ -199,19 +198,29 @@ impl Job {
 
     /// Reports a row that was skipped. The run must have ended.
     pub fn outcome(&self) -> Result<()> {
-        let reported = self.report.as_ref().and_then(|report| {
-            // SAFETY: the lease is pinned memory of this size, and its kernel has ended.
-            let found = unsafe { report_pointer(report).read_volatile() };
-            Side::BOTH
-                .into_iter()
-                .zip(found)
-                .find(|(_, index)| *index != 0)
-        });
-        let reported = reported.map(|(side, index)| Error::BadIndex {
-            side,
-            index,
-            axis_len: self.plan.request().bounds[side as usize],
-        });
+        // SAFETY: the lease is pinned memory of this size, and its kernel has ended.
+        self.outcome_given(self.report.as_ref().map_or([0; 2], |report| unsafe {
+            report_pointer(report).read_volatile()
+        }))
+    }
+
+    pub fn outcome_given(&self, reported: [i64; 2]) -> Result<()> {
+        let reported = Side::BOTH
+            .into_iter()
+            .zip(reported)
+            .find(|(_, index)| *index != 0)
+            .map(|(side, index)| {
+                let listed = self
+                    .pairs
+                    .iter()
+                    .map(|pair| &pair[side as usize])
+                    .filter(|operand| operand.list.is_some());
+                Error::BadIndex {
+                    side,
+                    index,
+                    axis_len: listed.map(|operand| operand.bound).min().unwrap_or(0),
+                }
+            });
         self.skipped.clone().or(reported).map_or(Ok(()), Err)
     }
 }

@@ -2,8 +2,11 @@
 
 mod binding;
 mod blocking;
+mod device_lists;
 mod job;
+mod jobs;
 mod lanes;
+mod members;
 mod queued;
 mod staging;
 
@@ -12,5 +15,7 @@ pub(crate) use binding::Berth;
 pub(crate) use binding::{Binding, BoundList};
 pub(crate) use blocking::{blocking, to_end};
 pub(crate) use job::Job;
+pub(crate) use jobs::Jobs;
+pub(crate) use members::Members;
 pub(crate) use queued::Prepared;
 pub(crate) use staging::Staging;

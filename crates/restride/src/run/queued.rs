@@ -9,16 +9,15 @@ use super::binding::Binding;
 use super::job::Job;
 use super::staging::{Staging, enqueue_chunks};
 use crate::Result;
-use crate::cpu::Program;
 use crate::gpu::{self, Gpu, Line, Queue, SpareEvent};
 use crate::memory::Allocation;
-use crate::plan::{Drive, Engine, Plan, Route, Staged, Step};
+use crate::plan::{Drive, Route, Staged, Step, Task};
 use crate::profile::Stopwatch;
 use crate::stream::Cargo;
 
 /// A copy for which everything that can block has been done.
 pub(crate) struct Prepared {
-    plan: Plan,
+    task: Task,
     binding: Binding,
     staging: Option<Arc<Staging>>,
     temporary: Option<Arc<Allocation>>,
@@ -28,12 +27,12 @@ impl Prepared {
     pub fn new(job: &mut Job, queue: &Queue) -> Result<Prepared> {
         let binding = job.bind(Drive::Queued)?;
         let mut prepared = Prepared {
-            plan: job.plan.clone(),
+            task: job.task.clone(),
             binding,
             staging: None,
             temporary: None,
         };
-        let route = job.plan.route(Drive::Queued);
+        let route = job.task.route(Drive::Queued);
         match route {
             Route::Direct(step) if step.gpu() == Some(queue.main.index()) => {
                 queue.main.gpu.load_kernel(step)?
@@ -64,7 +63,7 @@ impl Prepared {
             .resources
             .extend(self.temporary.clone().map(|temporary| temporary as _));
         let mut copy = Enqueuer { queue, cargo };
-        let stopwatch = Stopwatch::if_profiling(&self.plan, Drive::Queued).map(Arc::new);
+        let stopwatch = Stopwatch::if_profiling(&self.task, Drive::Queued).map(Arc::new);
         if let Some(stopwatch) = stopwatch.clone() {
             // SAFETY: it reads the clock.
             unsafe {
@@ -78,7 +77,7 @@ impl Prepared {
         // SAFETY: as the caller promises, and the cargo now holds the staging and the temporary.
         unsafe {
             match (
-                self.plan.route(Drive::Queued),
+                self.task.route(Drive::Queued),
                 &self.staging,
                 &self.temporary,
             ) {
@@ -134,11 +133,11 @@ struct Enqueuer<'a> {
     cargo: &'a mut Cargo,
 }
 
-/// A program inside the plan that a cargo holds.
-struct ProgramInCargo(*const Program);
+/// A step of the task that a cargo holds.
+struct StepInCargo(*const Step);
 
-// SAFETY: programs are plain data.
-unsafe impl Send for ProgramInCargo {}
+// SAFETY: steps are plain data.
+unsafe impl Send for StepInCargo {}
 
 impl Enqueuer<'_> {
     /// Lets `work` use a line of `gpu`, with its context current, in the main stream's order.
@@ -169,17 +168,17 @@ impl Enqueuer<'_> {
 
     /// The line's context is current.
     unsafe fn step(&mut self, step: &Step, binding: &Binding, line: &Line) -> Result<()> {
-        let Engine::Cpu(program) = &step.engine else {
+        if step.gpu().is_some() {
             // SAFETY: as the caller promises; the queue holds the GPU.
             return unsafe { line.gpu.enqueue(step, binding, line.raw) };
-        };
-        let (program, binding) = (ProgramInCargo(program), *binding);
+        }
+        let (step, binding) = (StepInCargo(step), *binding);
         // SAFETY: the step only moves bytes. It runs before the gate closes, so the cargo still
-        // holds the program, the lists and the memory.
+        // holds the step, the lists and the memory.
         unsafe {
             line.call(self.cargo.gate.get_or_insert_default(), move || {
-                let program = program;
-                binding.run_on_cpu(&*program.0);
+                let step = step;
+                binding.run_on_cpu(&*step.0);
             })
         }
     }

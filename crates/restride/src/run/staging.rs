@@ -6,7 +6,7 @@ use restride_layout::Chunk;
 use super::binding::{Berth, Binding};
 use crate::Result;
 use crate::gpu::{Gpu, Lease};
-use crate::plan::{Engine, Hop, Staged};
+use crate::plan::{Hop, Staged};
 
 pub(crate) struct Staging {
     slots: Vec<Lease>,
@@ -85,14 +85,12 @@ impl Leg<'_> {
     /// The leg is the CPU's, the binding is valid, and the berth is this chunk's for now.
     pub unsafe fn run_on_cpu(&self) {
         for hop in self.hops {
-            if let Engine::Cpu(program) = &hop.step.engine {
-                // SAFETY: as the caller promises; no other chunk names these destination bytes.
-                unsafe {
-                    self.binding
-                        .for_hop(hop, &self.chunk, self.berth)
-                        .run_on_cpu(program)
-                };
-            }
+            // SAFETY: as the caller promises; no other chunk names these destination bytes.
+            unsafe {
+                self.binding
+                    .for_hop(hop, &self.chunk, self.berth)
+                    .run_on_cpu(&hop.step)
+            };
         }
     }
 

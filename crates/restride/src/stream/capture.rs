@@ -7,14 +7,14 @@ use super::Stream;
 use crate::gpu::{self, Gpu};
 use crate::memory::Uses;
 use crate::plan::{Drive, Route};
-use crate::run::Job;
+use crate::run::{Job, Jobs};
 use crate::{Error, Plan, Result, Transfer};
 
 /// Owns what a captured copy needs: its kernel, its index lists, and the memory of any
 /// [`Buffer`](crate::Buffer) that it names.
 #[must_use = "the graph may only be replayed while this guard lives"]
 pub struct Captured {
-    job: Job,
+    jobs: Vec<Job>,
     _uses: Uses,
     _gpu: Arc<Gpu>,
 }
@@ -22,17 +22,15 @@ pub struct Captured {
 impl Captured {
     /// Gives, and forgets, a bad index that replays have skipped. Call it between replays.
     pub fn check(&mut self) -> Result<()> {
-        let outcome = self.job.outcome();
-        self.job.clear_report();
+        let outcome = self.jobs.iter().try_for_each(Job::outcome);
+        self.jobs.iter().for_each(Job::clear_report);
         outcome
     }
 }
 
 impl fmt::Debug for Captured {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Captured")
-            .field("plan", &self.job.plan)
-            .finish_non_exhaustive()
+        f.debug_struct("Captured").finish_non_exhaustive()
     }
 }
 
@@ -56,29 +54,46 @@ impl Stream {
         if !line.is_capturing()? {
             return refuse("the stream is not capturing");
         }
-        let mut job = Job::new(&*plan.fitted_to(&transfer)?, &transfer);
-        let plan = job.plan.clone();
-        let route = plan.route(Drive::Captured);
-        let step = match route {
-            Route::Empty => None,
-            Route::Direct(step) if step.gpu() == self.device.index() => Some(step),
-            Route::Snapshot { .. } => return refuse("its sides may overlap"),
-            _ => return refuse("it is not between this GPU's memory and itself or pinned memory"),
-        };
-        if job.must_download_lists(Drive::Captured) {
-            return refuse("an index list is on another GPU");
+        let overlap = "its sides may overlap";
+        if transfer.detours {
+            return refuse(overlap);
+        }
+        let plan = plan.fitted_to(&transfer)?;
+        let mut jobs: Vec<_> = Jobs::new(&plan, &transfer)?
+            .iter(&transfer)
+            .map(|(job, _)| job)
+            .collect();
+        for job in &jobs {
+            match job.task.route(Drive::Captured) {
+                Route::Empty => {}
+                Route::Direct(step) if step.gpu() == self.device.index() => {}
+                Route::Snapshot { .. } => return refuse(overlap),
+                _ => {
+                    return refuse(
+                        "it is not between this GPU's memory and itself or pinned memory",
+                    );
+                }
+            }
+            if job.must_download_lists(Drive::Captured) {
+                return refuse("an index list is not on this GPU");
+            }
+            gpu::load_kernels(job.task.route(Drive::Captured))?;
         }
         let uses = transfer.uses();
         uses.iter()
             .try_for_each(|(keeper, access)| keeper.wait(*access))?;
-        gpu::load_kernels(route)?;
-        let binding = job.bind(Drive::Captured)?;
-        if let Some(step) = step {
-            // SAFETY: the context is current, and the caller answers for every replay.
-            unsafe { line.gpu.enqueue(step, &binding, line.raw) }?;
+        let bindings = jobs
+            .iter_mut()
+            .map(|job| job.bind(Drive::Captured))
+            .collect::<Result<Vec<_>>>()?;
+        for (job, binding) in jobs.iter().zip(&bindings) {
+            if let Route::Direct(step) = job.task.route(Drive::Captured) {
+                // SAFETY: the context is current, and the caller answers for every replay.
+                unsafe { line.gpu.enqueue(step, binding, line.raw) }?;
+            }
         }
         Ok(Captured {
-            job,
+            jobs,
             _uses: uses,
             _gpu: line.gpu.clone(),
         })

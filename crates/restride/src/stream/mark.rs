@@ -59,7 +59,10 @@ impl Cargo {
             && self.gate.is_none()
             && self.resources.is_empty()
             && self.attachment.is_none()
-            && self.job.as_ref().is_none_or(|job| !job.has_lists())
+            && self
+                .job
+                .as_ref()
+                .is_none_or(|job| !job.is_needed_while_running())
     }
 }
 
@@ -92,7 +95,7 @@ struct Waiting {
 }
 
 /// A number that nothing else in the process has.
-pub(super) fn next_number() -> u64 {
+pub(crate) fn next_number() -> u64 {
     NEXT_NUMBER.fetch_add(1, SeqCst)
 }
 

@@ -12,6 +12,7 @@ mod upload;
 mod watcher;
 mod worker;
 
+use std::borrow::BorrowMut;
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
@@ -21,15 +22,13 @@ use parking_lot::Mutex;
 
 pub use self::capture::Captured;
 pub use self::event::Event;
-use self::mark::next_number;
-pub(crate) use self::mark::{Bond, Cargo, Mark, Predecessors};
+pub(crate) use self::mark::{Bond, Cargo, Mark, Predecessors, next_number};
 pub use self::scope::{Scope, scope};
 use self::timeline::Timeline;
 pub(crate) use self::watcher::{retire_all_on, retire_finished};
 use self::worker::Worker;
 use crate::gpu::{Gpu, Queue};
 use crate::memory::{Access, Allocation};
-use crate::run::Job;
 use crate::{Buffer, Device, Plan, Result, Transfer, View, ViewMut};
 
 /// Work that runs in the order of its submission, while the submitter goes on.
@@ -141,16 +140,42 @@ impl Stream {
     /// memory may block while it is set up.
     pub fn copy<'a>(&self, dst: impl Into<ViewMut<'a>>, src: impl Into<View<'a>>) -> Result<Event> {
         let transfer = Transfer::new(dst, src)?;
-        let job = Job::new(&Plan::recent(&transfer)?, &transfer);
-        self.submit_job(job, transfer.kept_uses()?, true)
-            .map(Event::from_submission)
+        let last = self.submit_transfer(&Plan::recent(&transfer)?, &transfer, true, |_| Ok(()))?;
+        Ok(Event::from_submission(last))
     }
 
-    /// Submits what [`Plan::run`] would do. With raw memory and no index list this records no
-    /// event and allocates nothing; [`Stream::record`] gives an event when one is wanted.
-    pub fn enqueue(&self, plan: &Plan, transfer: Transfer<'_>) -> Result<()> {
-        let job = Job::new(&*plan.fitted_to(&transfer)?, &transfer);
-        self.submit_job(job, transfer.kept_uses()?, false).map(drop)
+    /// Submits what [`Plan::run`] would do. For a strided copy of raw memory, this records no event
+    /// and allocates nothing; [`Stream::record`] gives an event when one is wanted.
+    pub fn enqueue<'a>(
+        &self,
+        plan: &Plan,
+        mut transfer: impl BorrowMut<Transfer<'a>>,
+    ) -> Result<()> {
+        let transfer = transfer.borrow_mut();
+        self.submit_transfer(&*plan.fitted_to(transfer)?, transfer, false, |_| Ok(()))
+            .map(drop)
+    }
+
+    /// Submits a [`Batch`](crate::Batch), and gives the end of each of its groups. Its buffers count
+    /// as busy until the last one.
+    pub fn enqueue_groups<'a>(
+        &self,
+        plan: &Plan,
+        mut transfer: impl BorrowMut<Transfer<'a>>,
+    ) -> Result<Vec<Event>> {
+        let transfer = transfer.borrow_mut();
+        let mut events = Vec::new();
+        let mut end_groups_before = |group| {
+            (events.len()..group).try_for_each(|_| self.record().map(|event| events.push(event)))
+        };
+        self.submit_transfer(
+            &*plan.fitted_to(transfer)?,
+            transfer,
+            false,
+            &mut end_groups_before,
+        )?;
+        end_groups_before(transfer.groups)?;
+        Ok(events)
     }
 
     /// The end of all that has been submitted so far, by any means.

@@ -7,14 +7,30 @@ use restride_cuda as cuda;
 use super::mark::{Bond, Cargo, Mark, Predecessors, Signal, next_number};
 use super::{Backend, Order, Stream};
 use crate::gpu::Queue;
-use crate::index::DeviceList;
 use crate::memory::{Access, Uses};
 use crate::plan::Drive;
-use crate::run::{Job, Prepared};
-use crate::{Error, Result};
+use crate::run::{Job, Jobs, Prepared};
+use crate::selection::DeviceList;
+use crate::{Error, Plan, Result, Transfer};
 
 impl Stream {
-    pub(crate) fn submit_job(
+    /// Submits each job after telling `before` its group, and gives the last one's mark.
+    pub(crate) fn submit_transfer(
+        &self,
+        plan: &Plan,
+        transfer: &Transfer<'_>,
+        wants_mark: bool,
+        mut before: impl FnMut(usize) -> Result<()>,
+    ) -> Result<Option<Arc<Mark>>> {
+        let jobs = Jobs::new(plan, transfer)?;
+        let uses = jobs.kept_uses(transfer)?;
+        jobs.iter(transfer).try_fold(None, |_, (job, group)| {
+            before(group)?;
+            self.submit_job(job, uses.clone(), wants_mark)
+        })
+    }
+
+    pub(super) fn submit_job(
         &self,
         mut job: Job,
         uses: Uses,

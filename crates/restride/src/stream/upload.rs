@@ -1,13 +1,14 @@
 //! Fills a view from an iterator, through a small ring of buffers.
 
 use bytemuck::Pod;
-use restride_layout::Chunks;
+use restride_layout::{Chunks, Nest};
 
 use super::{Event, Stream};
-use crate::index::Entries;
 use crate::memory::{Access, Allocation, Extent, Tenure};
-use crate::plan::{End, Request};
-use crate::run::Job;
+use crate::plan::End;
+use crate::run::Jobs;
+use crate::selection::{Entries, Pattern};
+use crate::transfer::Pair;
 use crate::view::Checked;
 use crate::{Buffer, Error, Memory, Plan, Result, Side, Strided, Transfer, ViewMut};
 
@@ -34,15 +35,18 @@ impl Stream {
         values: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
     ) -> Result<Event> {
         let (mut dst, mut values) = (dst.into().0, values.into_iter());
+        let Pattern::Array(array) = &mut dst.selection.pattern else {
+            return Err(Error::UploadToDatatype);
+        };
         // An iterator cannot skip rows, so a device list is held to the rules of a host list.
-        if let Some((_, index)) = &mut dst.selection.list
+        if let Some((_, index)) = &mut array.list
             && let Entries::Device(list) = &index.entries
         {
             self.wait_until_readable(&list.extent.kept_use(Access::Read).into_iter().collect())?;
             *index = list.download()?.into();
-            dst.selection.check(Side::Destination)?;
+            array.check(Side::Destination)?;
         }
-        let shape: Vec<_> = dst.selection.shape().collect();
+        let shape: Vec<_> = array.shape().collect();
         let expected = shape
             .iter()
             .fold(1, |count: usize, &len| count.saturating_mul(len));
@@ -60,16 +64,19 @@ impl Stream {
             memory: Some(Memory::Pageable),
             tenure: Tenure::Promised,
         };
-        let transfer = Transfer::between([dst, Checked::new(Side::Source, nowhere, all.into())?])?;
-        let whole = Job::new(&Plan::recent(&transfer)?, &transfer);
-        let uses = transfer.kept_uses()?;
-        let request = whole.plan.request();
-        if request.nest.is_empty() {
+        let transfer = Transfer::of(Pair::new([
+            dst,
+            Checked::new(Side::Source, nowhere, None, all.into())?,
+        ])?);
+        let (plan, uses) = (Plan::recent(&transfer)?, transfer.kept_uses()?);
+        let whole = Jobs::new(&plan, &transfer)?.iter(&transfer).next();
+        let Some((whole, _)) = whole.filter(|(job, _)| job.task.request().bytes() > 0) else {
             return self.record();
-        }
+        };
+        let request = whole.task.request();
 
         // The nest is not normalised, so its chunks are whole elements, in C order.
-        let limit = whole.plan.sizes().upload_chunk.max(size_of::<T>());
+        let limit = whole.task.sizes().upload_chunk.max(size_of::<T>());
         let chunks = Chunks::new(&request.nest, limit, |_| false);
         let to = request.end(Side::Destination);
         let to = End {
@@ -81,15 +88,12 @@ impl Stream {
         } else {
             Memory::Pageable
         });
-        let plan = |shape: &_| {
-            whole.plan.with_request(Request {
-                ends: [to, slot],
-                nest: Clone::clone(shape),
-                overlaps: false,
-                ..*request
-            })
+        let task = |shape: &Nest| {
+            whole
+                .task
+                .with_request(request.part(shape.clone(), to, slot))
         };
-        let plans: Vec<_> = chunks.shapes().iter().map(plan).collect();
+        let tasks: Vec<_> = chunks.shapes().iter().map(task).collect();
         let len_of = |shape: usize| chunks.shapes()[shape].bytes() / size_of::<T>();
         let ring = (0..RING_SLOTS.min(chunks.count()))
             .map(|_| Buffer::<T>::allocate(slot.memory, len_of(0), zeroed_scratch));
@@ -118,7 +122,7 @@ impl Stream {
                 .chain(source.kept_use(Access::Read))
                 .collect();
             self.submit_job(
-                whole.for_chunk(&plans[chunk.shape], &chunk, source.address),
+                whole.for_chunk(&tasks[chunk.shape], &chunk, source.address),
                 uses,
                 false,
             )?;

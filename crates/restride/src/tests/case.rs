@@ -18,15 +18,15 @@ impl Dice {
         (mixed ^ mixed >> 31) as usize % bound
     }
 
-    fn one_in(&mut self, odds: usize) -> bool {
+    pub fn one_in(&mut self, odds: usize) -> bool {
         self.below(odds) == 0
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())]
     }
 
-    fn shuffled(&mut self, len: usize) -> Vec<usize> {
+    pub fn shuffled(&mut self, len: usize) -> Vec<usize> {
         let mut order: Vec<_> = (0..len).collect();
         (1..len).for_each(|at| order.swap(at, self.below(at + 1)));
         order
@@ -164,8 +164,7 @@ impl Case {
     }
 
     pub fn plan(&self, transfer: &Transfer<'_>) -> Plan {
-        let sides = transfer.views.each_ref().map(|view| &view.selection);
-        Plan::for_selections(sides, transfer.ends, transfer.overlaps, self.machine)
+        Plan::on_machine(transfer, self.machine).unwrap()
     }
 
     /// Where an element starts on one side, unless its index is bad.
@@ -326,7 +325,7 @@ fn random_layout(
     Strided::new(element, lens, &strides, offset as isize).unwrap()
 }
 
-fn random_machine(dice: &mut Dice) -> Machine {
+pub fn random_machine(dice: &mut Dice) -> Machine {
     let mut or_default = |default: usize, others: &[usize]| {
         if dice.one_in(4) {
             default
@@ -342,6 +341,7 @@ fn random_machine(dice: &mut Dice) -> Machine {
         link_staging_bytes: or_default(default.link_staging_bytes, &[1, usize::MAX]),
         driver_copy_run: or_default(default.driver_copy_run, &[500, usize::MAX]),
         smallest_chunk: or_default(default.smallest_chunk, &[1000, 40_000]),
+        batch_alone_bytes: or_default(default.batch_alone_bytes, &[2000, usize::MAX]),
         lane_bytes: or_default(default.lane_bytes, &[0]),
         upload_chunk: or_default(default.upload_chunk, &[777, 32_768]),
         download_chunk: or_default(default.download_chunk, &[777, 32_768]),

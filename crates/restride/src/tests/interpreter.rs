@@ -5,9 +5,17 @@ use std::ops::Range;
 use std::ptr;
 
 use super::kernel_model;
-use crate::plan::{Engine, Route, Step};
-use crate::run::{Berth, Binding, BoundList};
-use crate::{Buffer, Memory, Side};
+use crate::memory::Extent;
+use crate::plan::{Drive, Engine, Readers, Route, Step};
+use crate::run::{Berth, Binding, BoundList, Jobs};
+use crate::{Buffer, IndexList, Memory, Plan, Result, Side, Transfer};
+
+pub fn posing_as(memory: Memory, buffer: &Buffer<u8>) -> Extent {
+    Extent {
+        memory: Some(memory),
+        ..buffer.extent()
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct World {
@@ -102,6 +110,40 @@ impl World {
         }
     }
 
+    /// Runs every job of a transfer. The CPU reads all lists and tables where they are.
+    pub fn run_transfer(&self, plan: &Plan, transfer: &Transfer<'_>, drive: Drive) -> Result<()> {
+        let mut world = self.clone();
+        let temporary =
+            |memory, bytes| Ok(posing_as(memory, &world.add(memory, &vec![0xee; bytes])));
+        let jobs = Jobs::with_temporaries(plan, transfer, temporary)?;
+        let mut outcome = Ok(());
+        for (mut job, _) in jobs.iter(transfer) {
+            if job.must_download_lists(drive) {
+                job.download_lists(|list| {
+                    let bound = BoundList {
+                        entries: list.extent.address,
+                        wide: list.wide.into(),
+                        ..BoundList::default()
+                    };
+                    Ok(IndexList::new(
+                        &(0..list.len())
+                            .map(|at| entry(&bound, at))
+                            .collect::<Vec<_>>(),
+                    ))
+                })?;
+            }
+            let mut report = [0_i64; 2];
+            let readers = Readers {
+                tables: [Some(None); 2],
+                ..Readers::default()
+            };
+            let binding = job.bind_for(&readers, (&raw mut report).expose_provenance())?;
+            world.run(job.task.route(drive), &binding);
+            outcome = outcome.and(job.outcome_given(report));
+        }
+        outcome
+    }
+
     fn step(&self, step: &Step, binding: &Binding) {
         let index = |slot: u8, at| entry(&binding.lists[usize::from(slot)], at) as isize;
         let at = |side: Side, offset| binding.addresses[side as usize].wrapping_add_signed(offset);
@@ -116,13 +158,25 @@ impl World {
                     run,
                 );
             }),
-            Engine::Cpu(program) => {
+            Engine::CpuPass(_) => {
+                // SAFETY: the tables name bytes of live buffers, and the tests check all of those.
+                unsafe { binding.run_on_cpu(step) }
+            }
+            Engine::GpuPass { gpu, twin, .. } => {
+                let starts = binding.starts(step);
+                (0..2)
+                    .filter(|&side| !step.tabled[side])
+                    .for_each(|side| self.check_access(Some(*gpu), starts[side], 1));
+                // SAFETY: the same.
+                unsafe { twin.run(starts, &binding.maps) }
+            }
+            Engine::Cpu(_) => {
                 step.nest.walk(index, |to, from| {
                     self.check_access(None, at(Side::Destination, to), run);
                     self.check_access(None, at(Side::Source, from), run);
                 });
                 // SAFETY: every run was just seen to lie in a live buffer.
-                unsafe { binding.run_on_cpu(program) };
+                unsafe { binding.run_on_cpu(step) };
             }
         }
     }

@@ -1,5 +1,7 @@
 //! What each kernel does with its arguments, item by item, and what it assumes of them.
 
+mod elements;
+
 use std::ops::Range;
 
 use super::interpreter::{World, entry};
@@ -45,6 +47,7 @@ pub fn run(world: &World, gpu: u32, launch: &Launch, binding: &Binding) {
                 [x_vectors, y_vectors].map(|n| n as i64),
                 shifted,
             ),
+            Kind::Elements(elements) => model.group(item, elements),
             Kind::WordTile { word } => model.word_tile(item, word),
             Kind::Shuffle {
                 element,
@@ -52,6 +55,7 @@ pub fn run(world: &World, gpu: u32, launch: &Launch, binding: &Binding) {
                 to_planes,
                 shifted,
             } => model.shuffle(item, element as i64, channels as i64, to_planes, shifted),
+            Kind::Packed { .. } | Kind::Records { .. } => unreachable!("a nest has no table"),
         };
     }
 }

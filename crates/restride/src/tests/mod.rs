@@ -2,19 +2,25 @@
 //! a GPU. They reach inside the crate to shrink the tuning sizes, so that small copies take the
 //! paths of large ones.
 
-mod case;
+pub(crate) mod case;
 mod compiling;
+mod elements;
 mod interpreter;
 mod kernel_model;
+mod mixed;
 mod on_gpu;
 mod on_hardware;
 mod routes;
 mod runtime;
+#[path = "../../../restride-layout/tests/support/typemap.rs"]
+#[allow(dead_code, reason = "shared with the layout crate")]
+pub(crate) mod typemap;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use self::case::{Case, Dice, Family};
+pub(crate) use self::case::Dice;
+use self::case::{Case, Family};
 
 /// Checks `cases` seeded cases, or as many as `RESTRIDE_TEST_CASES` says.
 fn for_random_cases(family: Family, cases: u32, check: impl Fn(&Case)) {

@@ -59,7 +59,8 @@ mod properties {
                 (Memory::Device(last), Memory::Device(0));
             for drive in [Drive::Blocking, Drive::Queued] {
                 check(&case, |plan, transfer| {
-                    let request = plan.request();
+                    let (task, _) = plan.tasks().next().unwrap();
+                    let request = task.request();
                     let route = match request.bytes() {
                         0 => Route::Empty,
                         _ => Route::Staged(Staged::between_gpus(
@@ -70,7 +71,7 @@ mod properties {
                             &case.machine,
                         )),
                     };
-                    let plan = plan.with_route(drive, route);
+                    let plan = crate::Plan::with_task(task.with_route(drive, route));
                     if drive == Drive::Blocking {
                         blocking(&plan, transfer)
                     } else {

@@ -1,7 +1,6 @@
 //! Runs a random case for real.
 
 use super::case::{Case, Family};
-use crate::run::Job;
 use crate::{
     Buffer, Event, Index, Memory, Plan, Region, Result, Side, Stream, Transfer, View, ViewMut,
 };
@@ -46,7 +45,7 @@ pub fn check(case: &Case, run: impl FnOnce(&Plan, &Transfer<'_>) -> Result<()>) 
 
 /// Submits the transfer with this very plan, and waits for it.
 pub fn on_stream(stream: &Stream, plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
-    let mark = stream.submit_job(Job::new(plan, transfer), transfer.kept_uses()?, true)?;
+    let mark = stream.submit_transfer(plan, transfer, true, |_| Ok(()))?;
     Event::from_submission(mark).wait()
 }
 

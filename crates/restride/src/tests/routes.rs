@@ -5,28 +5,11 @@ use std::collections::BTreeSet;
 
 use super::case::{Case, Family};
 use super::for_random_cases;
-use super::interpreter::{World, entry};
-use crate::index::{DeviceList, Entries};
-use crate::memory::Extent;
-use crate::plan::{Drive, Engine, Route};
-use crate::run::{Binding, BoundList, Job};
+use super::interpreter::{World, posing_as};
+use crate::plan::{Drive, Route};
+use crate::transfer::Pair;
 use crate::view::Checked;
-use crate::{Buffer, Error, Index, IndexList, Memory, Side, Transfer};
-
-fn posing_as(memory: Memory, buffer: &Buffer<u8>) -> Extent {
-    Extent {
-        memory: Some(memory),
-        ..buffer.extent()
-    }
-}
-
-fn bound(entries: usize, wide: bool) -> BoundList {
-    BoundList {
-        entries,
-        wide: wide.into(),
-        ..BoundList::default()
-    }
-}
+use crate::{Index, Memory, Side, Transfer};
 
 /// Runs `case`, with the destination in `dst_memory`, and notes what its route was made of.
 fn interpret(case: &Case, dst_memory: Memory, drive: Drive, seen: &mut BTreeSet<String>) {
@@ -49,64 +32,23 @@ fn interpret(case: &Case, dst_memory: Memory, drive: Drive, seen: &mut BTreeSet<
             })(posing_as(Memory::Device(0), buffer))
         });
         let at = if case.in_one_buffer { 0 } else { side as usize };
-        Checked::new(side, posing_as(memories[at], &buffers[at]), selection).unwrap()
+        Checked::new(side, posing_as(memories[at], &buffers[at]), None, selection).unwrap()
     });
-    let transfer = Transfer::between(views).unwrap();
-    let mut job = Job::new(&case.plan(&transfer), &transfer);
-    if job.must_download_lists(drive) {
-        let download = |list: &DeviceList| {
-            let entries: Vec<_> = (0..list.len())
-                .map(|at| entry(&bound(list.extent.address, list.wide), at))
-                .collect();
-            Ok(IndexList::new(&entries))
-        };
-        job.download_lists(download).unwrap();
-    }
-
-    let mut reports = [0_i64; 2];
-    let bounds = job.plan.request().bounds;
-    let mut binding = Binding {
-        addresses: job.addresses,
-        lists: Default::default(),
-    };
-    for (slot, entries) in job.lists.iter().enumerate() {
-        let list = match entries {
-            None => continue,
-            Some(Entries::Host(list)) => bound(list.address(None).unwrap(), list.is_wide()),
-            Some(Entries::Device(list)) => BoundList {
-                report: (&raw mut reports[slot]).expose_provenance(),
-                ..bound(list.extent.address, list.wide)
-            },
-        };
-        binding.lists[slot] = BoundList {
-            bound: bounds[slot],
-            ..list
-        };
-    }
-    let route = job.plan.route(drive);
-    world.run(route, &binding);
-
-    let reported = Side::BOTH
-        .into_iter()
-        .zip(reports)
-        .find(|(_, index)| *index != 0);
-    let reported = reported.map(|(side, index)| Error::BadIndex {
-        side,
-        index,
-        axis_len: bounds[side as usize],
-    });
+    let transfer = Transfer::of(Pair::new(views).unwrap());
+    let plan = case.plan(&transfer);
     case.check(
-        reported.map_or(job.outcome(), Err),
+        world.run_transfer(&plan, &transfer, drive),
         buffers[0].as_slice().unwrap(),
     );
-    note(route, seen);
-    seen.insert(job.plan.explain().route);
+    plan.tasks()
+        .for_each(|(task, _)| note(task.route(drive), seen));
+    seen.insert(plan.explain().route);
 }
 
 fn note(route: &Route, seen: &mut BTreeSet<String>) {
     route.for_each_step(&mut |step| {
-        if let Engine::Kernel { launch, .. } = &step.engine {
-            let kind = format!("{:?}", launch.class.kind);
+        if let Some(class) = step.class() {
+            let kind = format!("{:?}", class.kind);
             let shifted = if kind.contains("shifted: true") {
                 " shifted"
             } else {

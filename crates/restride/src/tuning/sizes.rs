@@ -62,6 +62,8 @@ sizes! {
     download_chunk: Threshold = 4 << 20, 4096..=LARGEST_CHUNK;
     /// Bytes in a chunk of any other pipeline, at most.
     queued_chunk: Threshold = 16 << 20, 4096..=LARGEST_CHUNK;
+    /// A copy this large in a batch takes a route of its own.
+    batch_alone_bytes: Threshold = 32 << 20, 0..=ANY;
     /// From this size on, the CPU writes past its caches.
     streaming_bytes: Threshold = 32 << 20, 0..=ANY;
 }

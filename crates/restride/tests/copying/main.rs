@@ -1,9 +1,12 @@
 //! Inputs that have broken other libraries, through the public API. Each runs on the host, and
 //! again with a GPU.
 
+mod batches;
+mod datatypes;
 mod index_lists;
 mod large;
 mod memory;
+mod operations;
 mod plans;
 mod small;
 mod support;

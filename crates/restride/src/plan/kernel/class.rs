@@ -2,6 +2,11 @@
 
 use std::fmt;
 
+use restride_layout::Scalar;
+
+use crate::operation::Operation;
+use crate::plan::request::VECTOR;
+
 /// Threads in a block of the tile and shuffle kernels.
 pub(crate) const TILE_THREADS: usize = 256;
 /// The most words along an edge of a word tile.
@@ -16,6 +21,15 @@ pub(crate) fn tile_words(word: usize) -> usize {
 pub(crate) const ROWS_UNROLL: usize = 4;
 /// The same when rows are shifted, which takes two loads for each.
 pub(crate) const SHIFTED_UNROLL: usize = 2;
+
+/// Threads in a block of the records kernel.
+pub(crate) const RECORD_THREADS: usize = 256;
+/// Records that each of them has in flight.
+pub(crate) const RECORD_UNROLL: usize = 8;
+/// The most words in a record.
+pub(crate) const MOST_PIECES: usize = 64;
+/// The most bytes in one of those words.
+pub(crate) const WIDEST_PIECE: usize = 8;
 
 /// The fields are described at the top of each kernel's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +53,86 @@ pub(crate) enum Kind {
         to_planes: bool,
         shifted: bool,
     },
+    Elements(Elements),
     General,
+    Packed {
+        word: usize,
+        unroll: usize,
+        operation: Operation,
+        scalars: u32,
+    },
+    Records {
+        packs: bool,
+    },
+}
+
+/// A kernel that accumulates or converts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Elements {
+    pub operation: Operation,
+    /// The destination's.
+    pub scalar: Scalar,
+    pub reading: Reading,
+}
+
+/// How a thread reads the source of a group of scalars that it writes as one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reading {
+    /// As aligned words, in which the groups of several planes may be interleaved.
+    Words { channels: usize },
+    /// Scalar by scalar, with no gaps.
+    Contiguous,
+    /// Scalar by scalar, at any stride.
+    Strided,
+    /// A group is one scalar, so the destination too may have any stride, and either side a list.
+    Single,
+}
+
+impl Elements {
+    /// The destination's type, then the source's.
+    pub fn scalars(self) -> [Scalar; 2] {
+        match self.operation {
+            Operation::Convert { to, from } => [to, from],
+            _ => [self.scalar; 2],
+        }
+    }
+
+    /// Scalars in a group: a vector of the larger type, unless they would take too many registers.
+    pub fn group(self) -> usize {
+        let [dst, src] = self.scalars().map(Scalar::size);
+        match self.reading {
+            Reading::Words { .. } => VECTOR / dst.max(src),
+            Reading::Contiguous | Reading::Strided => VECTOR / dst.max(src).max(2),
+            Reading::Single => 1,
+        }
+    }
+
+    /// Groups that a thread has in flight: as many as its registers hold.
+    pub fn unroll(self, wide: bool) -> usize {
+        match self.reading {
+            Reading::Words { channels: 2.. } => 2,
+            Reading::Contiguous | Reading::Strided if self.group() > 4 => 2,
+            Reading::Strided | Reading::Single if wide => 2,
+            _ => 4,
+        }
+    }
+}
+
+impl fmt::Display for Elements {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ([dst, src], group) = (self.scalars(), self.group());
+        match self.operation {
+            Operation::Accumulate(reduction) => write!(f, "{reduction:?} of {dst:?}, "),
+            _ => write!(f, "{src:?} to {dst:?}, "),
+        }?;
+        match self.reading {
+            Reading::Words { channels: 1 } => write!(f, "aligned groups of {group}"),
+            Reading::Words { channels } => write!(f, "{channels} channels in groups of {group}"),
+            Reading::Contiguous => write!(f, "unaligned groups of {group}"),
+            Reading::Strided => write!(f, "strided groups of {group}"),
+            Reading::Single => write!(f, "single scalars"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,12 +151,26 @@ impl Class {
         listed: true,
     };
 
+    /// The packed kernel with nothing fixed, which needs no compiler.
+    pub const GENERAL_PACKED: Class = Class {
+        kind: Kind::Packed {
+            word: 0,
+            unroll: 1,
+            operation: Operation::Replace,
+            scalars: 0,
+        },
+        ..Class::GENERAL
+    };
+
     pub fn family(self) -> &'static str {
         match self.kind {
             Kind::Rows { .. } | Kind::ShiftedRows => "rows",
             Kind::VectorTile { .. } | Kind::WordTile { .. } => "tile",
             Kind::Shuffle { .. } => "shuffle",
+            Kind::Elements(_) => "elements",
             Kind::General => "general",
+            Kind::Packed { .. } => "packed",
+            Kind::Records { .. } => "records",
         }
     }
 }
@@ -102,7 +209,13 @@ impl fmt::Display for Class {
                     access(shifted)
                 )
             }
-            Kind::General => Ok(()),
+            Kind::Elements(elements) => write!(f, "{elements}, "),
+            Kind::Packed {
+                word: word @ 1..,
+                operation: Operation::Replace,
+                ..
+            } => write!(f, "{word}-byte words, "),
+            Kind::General | Kind::Packed { .. } | Kind::Records { .. } => Ok(()),
         }?;
         write!(f, "{}-bit offsets)", if self.wide { 64 } else { 32 })
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod arguments;
 pub(crate) mod class;
+mod elements;
 mod plane;
 mod shuffle;
 mod tile;
@@ -11,7 +12,7 @@ use std::ops::Range;
 use restride_layout::{Axis, Side};
 
 use self::arguments::{Divisor, SPECIALISED_AXES, Shape};
-use self::class::{Class, Kind, ROWS_UNROLL, SHIFTED_UNROLL};
+use self::class::{Class, Kind, ROWS_UNROLL, Reading, SHIFTED_UNROLL};
 use self::plane::Plane;
 use super::request::{Machine, Request, VECTOR};
 
@@ -91,6 +92,7 @@ impl Launch {
         match self.class.kind {
             Kind::Rows { .. } | Kind::General => self.shape.word >= 4,
             Kind::ShiftedRows => true,
+            Kind::Elements(elements) => elements.reading == Reading::Words { channels: 1 },
             _ => false,
         }
     }
@@ -141,7 +143,7 @@ fn by_rows(
     }
 }
 
-/// Every class that a plan can name.
+/// Every class that a plain copy can name, and a sample of those that accumulate or convert.
 #[cfg(test)]
 pub(crate) fn all_classes() -> Vec<Class> {
     let rows = [1, 2, 4, 8, 16]
@@ -157,6 +159,7 @@ pub(crate) fn all_classes() -> Vec<Class> {
                 listed: flags & 2 != 0,
             })
         })
+        .chain(elements::sample_classes())
         .chain([Class::GENERAL])
         .collect()
 }

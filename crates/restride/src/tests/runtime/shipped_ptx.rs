@@ -1,14 +1,11 @@
-//! The general kernel's PTX, with which a driver alone is enough.
+//! The general kernels' PTX, with which a driver alone is enough.
 
 use std::path::Path;
 use std::process::Command;
 
 use super::process::in_child;
 use crate::compile::Image;
-use crate::gpu::source::{GENERAL_PTX, source};
-use crate::plan::kernel::class::Class;
-
-const HEADER: &str = "// Generated from general.cu by `RESTRIDE_BLESS=1 cargo xtask test`.\n";
+use crate::gpu::source::{SHIPPED, source};
 
 #[test]
 #[ignore = "needs NVRTC"]
@@ -24,24 +21,28 @@ fn the_shipped_ptx_matches_its_source() {
         let compiler = restride_cuda::compiler().unwrap();
         assert_eq!(compiler.version(), (12, 0));
         let options = [restride_cuda::Target::Ptx(50).option()];
-        let compiled = compiler.compile(&source(Class::GENERAL), "general", &options);
-        let ptx = String::from_utf8(compiled.unwrap().ptx).unwrap();
-        // Its comments describe the compiler's build.
-        let code = ptx
-            .lines()
-            .filter(|line| !line.trim().is_empty() && !line.starts_with("//"));
-        let ptx = code.fold(HEADER.to_owned(), |text, line| {
-            text + line.trim_end() + "\n"
-        });
-        assert!(Image::from_ptx(&ptx).is_some());
-        if std::env::var_os("RESTRIDE_BLESS").is_some_and(|value| value == "1") {
-            // Cargo runs tests in their package's folder.
-            return std::fs::write("src/gpu/kernels/general.ptx", ptx).unwrap();
+        for (class, shipped) in SHIPPED {
+            let name = class.family();
+            let header =
+                format!("// Generated from {name}.cu by `RESTRIDE_BLESS=1 cargo xtask test`.\n");
+            let compiled = compiler.compile(&source(class), name, &options);
+            let ptx = String::from_utf8(compiled.unwrap().ptx).unwrap();
+            // Its comments describe the compiler's build.
+            let code = ptx
+                .lines()
+                .filter(|line| !line.trim().is_empty() && !line.starts_with("//"));
+            let ptx = code.fold(header, |text, line| text + line.trim_end() + "\n");
+            assert!(Image::from_ptx(&ptx).is_some());
+            if std::env::var_os("RESTRIDE_BLESS").is_some_and(|value| value == "1") {
+                // Cargo runs tests in their package's folder.
+                std::fs::write(format!("src/gpu/kernels/{name}.ptx"), ptx).unwrap();
+                continue;
+            }
+            assert!(
+                ptx == shipped,
+                "{name}.ptx is stale: run `RESTRIDE_BLESS=1 cargo xtask test`"
+            );
         }
-        assert!(
-            ptx == GENERAL_PTX,
-            "general.ptx is stale: run `RESTRIDE_BLESS=1 cargo xtask test`"
-        );
     });
 }
 
@@ -67,6 +68,7 @@ mod on_gpu {
             assert_eq!(explanation.kernel, Some("general"));
             assert!(explanation.to_string().contains("no usable NVRTC"));
             check_transpose(gpu);
+            crate::packed::tests::check_without_compiler();
             for family in [Family::Anything, Family::Lists] {
                 for_random_cases(family, 50, |case| check(case, blocking));
             }

@@ -58,13 +58,19 @@ fn remembered_plans_are_dropped_when_any_thread_changes_the_tuning() {
             let transfer = Transfer::new(&mut dst, &src).unwrap();
             let plan = || Plan::recent(&transfer).unwrap();
             let first = plan();
-            assert!(std::ptr::eq(first.request(), plan().request()));
+            assert!(is_same(&first, &plan()));
             std::thread::spawn(|| Tuning::default().install())
                 .join()
                 .unwrap();
             let second = plan();
-            assert!(!std::ptr::eq(first.request(), second.request()));
-            assert!(std::ptr::eq(second.request(), plan().request()));
+            assert!(!is_same(&first, &second));
+            assert!(is_same(&second, &plan()));
         },
     );
+}
+
+fn is_same(a: &crate::Plan, b: &crate::Plan) -> bool {
+    a.tasks()
+        .zip(b.tasks())
+        .all(|((a, _), (b, _))| std::ptr::eq(a, b))
 }

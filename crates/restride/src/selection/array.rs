@@ -1,72 +1,66 @@
-//! A layout, with or without an index list along one axis.
+//! A strided layout, with or without an index list along one axis.
 
 use std::borrow::Cow;
 
-use restride_layout::{Listed, may_overlap, may_repeat_bytes};
+use restride_layout::{Levels, Listed, may_overlap, may_repeat_bytes};
 
 use super::{Entries, Index, IndexList};
 use crate::{Error, LayoutError, Result, Side, Strided};
 
-/// What a view names within its memory: a whole [`Strided`] layout, which converts into this, or
-/// the rows of one that an index list chooses.
 #[derive(Clone, Debug)]
-pub struct Selection<'a> {
-    pub(crate) layout: Strided,
-    pub(crate) list: Option<(usize, Index<'a>)>,
+pub(crate) struct Array<'a> {
+    pub layout: Strided,
+    pub list: Option<(usize, Index<'a>)>,
 }
 
-impl From<Strided> for Selection<'_> {
-    fn from(layout: Strided) -> Self {
-        Selection { layout, list: None }
-    }
-}
-
-impl From<&Strided> for Selection<'_> {
-    fn from(layout: &Strided) -> Self {
-        layout.clone().into()
-    }
-}
-
-impl<'a> Selection<'a> {
-    /// The positions `index` along `axis` of `layout`, in the list's order, like NumPy's `take`.
-    ///
-    /// ```
-    /// # use restride::{Selection, Strided, View, ViewMut};
-    /// let table = vec![0, 1, 10, 11, 20, 21];
-    /// let rows = Selection::new(Strided::of::<i32>(&[3, 2])?, 0, &[2, 0])?;
-    /// let mut out = vec![0; 4];
-    /// restride::copy(ViewMut::new(&mut out, Strided::of::<i32>(&[2, 2])?)?, View::new(&table, rows)?)?;
-    /// assert_eq!(out, [20, 21, 0, 1]);
-    /// # Ok::<(), restride::Error>(())
-    /// ```
-    pub fn new(layout: Strided, axis: usize, index: impl Into<Index<'a>>) -> Result<Selection<'a>> {
-        let index = index.into();
+impl<'a> Array<'a> {
+    pub fn listed(layout: Strided, axis: usize, index: Index<'a>) -> Result<Array<'a>> {
         let row_bytes = layout.bytes() / layout.axis_len(axis)?.max(1);
         let fits = row_bytes
             .checked_mul(index.entries.len())
             .is_some_and(|bytes| bytes <= isize::MAX as usize);
-        let selection = Selection {
+        let array = Array {
             layout,
             list: Some((axis, index)),
         };
         if !fits {
-            let (element_size, offset) =
-                (selection.layout.element_size(), selection.layout.offset());
+            let (element_size, offset) = (array.layout.element_size(), array.layout.offset());
             return Err(LayoutError::TooLarge {
                 element_size,
-                shape: selection.shape().collect(),
+                shape: array.shape().collect(),
                 offset,
             }
             .into());
         }
-        Ok(selection)
+        Ok(array)
     }
 
-    pub(crate) fn entries(&self) -> Option<&Entries> {
+    pub fn bytes(&self) -> usize {
+        let chosen = |listed: Listed| {
+            self.layout.bytes() / self.layout.shape()[listed.axis].max(1) * listed.len
+        };
+        self.listed_axis().map_or(self.layout.bytes(), chosen)
+    }
+
+    /// Its loops over bytes. It is not empty.
+    pub fn levels(&self, side: Side) -> Levels {
+        Levels::of_layout(&self.layout, self.listed_axis(), side, 1, 0)
+    }
+
+    /// How many contiguous bytes it names at a time, in C order.
+    pub fn run(&self) -> usize {
+        if self.bytes() == 0 {
+            0
+        } else {
+            self.levels(Side::Source).to_nest().run
+        }
+    }
+
+    pub fn entries(&self) -> Option<&Entries> {
         self.list.as_ref().map(|(_, index)| &index.entries)
     }
 
-    pub(crate) fn listed(&self) -> Option<Listed> {
+    pub fn listed_axis(&self) -> Option<Listed> {
         self.list.as_ref().map(|(axis, index)| Listed {
             axis: *axis,
             len: index.entries.len(),
@@ -74,11 +68,11 @@ impl<'a> Selection<'a> {
     }
 
     fn host_list(&self) -> Option<(usize, &IndexList)> {
-        Some((self.listed()?.axis, self.entries()?.on_host()?))
+        Some((self.listed_axis()?.axis, self.entries()?.on_host()?))
     }
 
-    pub(crate) fn shape(&self) -> impl Iterator<Item = usize> {
-        let listed = self.listed();
+    pub fn shape(&self) -> impl Iterator<Item = usize> {
+        let listed = self.listed_axis();
         let lens = self.layout.shape().iter().enumerate();
         lens.map(move |(axis, &len)| {
             listed
@@ -88,30 +82,17 @@ impl<'a> Selection<'a> {
     }
 
     /// Refuses indices out of range and, for a destination, bytes that are named twice.
-    pub(crate) fn check(&self, side: Side) -> Result<()> {
-        if let Some(Listed { axis, len: 1.. }) = self.listed() {
+    pub fn check(&self, side: Side) -> Result<()> {
+        if let Some(Listed { axis, len: 1.. }) = self.listed_axis() {
             let axis_len = self.layout.shape()[axis];
-            let extremes = self
-                .host_list()
-                .map(|(_, list)| [*list.range().start(), *list.range().end()]);
-            let is_bad =
-                |&index: &i64| usize::try_from(index).map_or(true, |index| index >= axis_len);
-            if let Some(index) = extremes.into_iter().flatten().find(is_bad) {
-                return Err(Error::BadIndex {
-                    side,
-                    index,
-                    axis_len,
-                });
-            }
+            self.host_list()
+                .map_or(Ok(()), |(_, list)| list.check(side, axis_len))?;
             if axis_len == 0 {
                 return Err(Error::NothingToChoose { side, axis });
             }
         }
-        if side == Side::Source || self.shape().any(|len| len == 0) {
+        if side == Side::Source || self.bytes() == 0 {
             return Ok(());
-        }
-        if let Some(index) = self.host_list().and_then(|(_, list)| list.repeated()) {
-            return Err(Error::RepeatedIndex { index });
         }
         if may_repeat_bytes(&self.layout) && !self.has_separate_rows() {
             return Err(Error::RepeatedBytes {
@@ -136,18 +117,12 @@ impl<'a> Selection<'a> {
     }
 
     /// Whether this at `base` and `other` at `other_base`, both checked, may share a byte.
-    pub(crate) fn may_overlap(
-        &self,
-        base: usize,
-        other: &Selection<'_>,
-        other_base: usize,
-    ) -> bool {
+    pub fn may_overlap(&self, base: usize, other: &Array<'_>, other_base: usize) -> bool {
         if !may_overlap(&self.layout, base, &other.layout, other_base) {
             return false;
         }
-        let origin = |selection: &Selection<'_>, base: usize| {
-            base.wrapping_add_signed(selection.layout.offset())
-        };
+        let origin =
+            |array: &Array<'_>, base: usize| base.wrapping_add_signed(array.layout.offset());
         if let (Some((axis, list)), Some((other_axis, other_list))) =
             (self.host_list(), other.host_list())
             && (axis, origin(self, base)) == (other_axis, origin(other, other_base))
@@ -163,7 +138,7 @@ impl<'a> Selection<'a> {
     }
 
     /// The rows from the least index to the greatest.
-    fn hull(&self) -> Cow<'_, Strided> {
+    pub fn hull(&self) -> Cow<'_, Strided> {
         let narrowed = self
             .host_list()
             .filter(|(_, list)| !list.is_empty())

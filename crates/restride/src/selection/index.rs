@@ -1,15 +1,11 @@
-//! Index lists, and layouts of which a list chooses rows.
-
-mod list;
-mod selection;
+//! Index lists in host or device memory.
 
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-pub use self::list::IndexList;
-pub use self::selection::Selection;
-use crate::memory::Extent;
+use super::IndexList;
+use crate::memory::{Elements, Extent};
 use crate::{Buffer, Region, Result, Strided, View};
 
 mod sealed {
@@ -102,8 +98,11 @@ impl DeviceList {
     pub fn download(&self) -> Result<IndexList> {
         let view = View::flat(
             self.extent.promised(),
-            if self.wide { 8 } else { 4 },
-            self.len(),
+            if self.wide {
+                Elements::of::<i64>
+            } else {
+                Elements::of::<i32>
+            }(self.len()),
         );
         if self.wide {
             IndexList::read::<i64>(view, self.len())

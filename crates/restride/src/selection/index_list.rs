@@ -4,10 +4,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
 use super::IndexType;
-use crate::{Buffer, Memory, Result, View, copy};
+use crate::memory::Uploads;
+use crate::{Buffer, Error, Memory, Result, Side, View, copy};
 
 /// An index list that is checked once, and uploaded once to each GPU that reads it, however many
 /// copies use it. Clones share all of that.
@@ -18,7 +17,7 @@ struct Snapshot {
     values: Values,
     range: RangeInclusive<i64>,
     repeated: OnceLock<Option<i64>>,
-    uploads: Mutex<Vec<Buffer<u8>>>,
+    uploads: Uploads,
 }
 
 /// Narrow where they fit, which halves what engines read.
@@ -45,7 +44,7 @@ impl IndexList {
             values,
             range: least..=most,
             repeated: OnceLock::new(),
-            uploads: Mutex::default(),
+            uploads: Uploads::default(),
         }))
     }
 
@@ -127,22 +126,26 @@ impl IndexList {
 
     /// Where `reader`, a GPU or the CPU, finds the entries for as long as this list lives.
     pub(crate) fn address(&self, reader: Option<u32>) -> Result<usize> {
-        let Some(memory) = reader.map(Memory::Device) else {
-            return Ok(self.bytes().as_ptr().expose_provenance());
-        };
-        if let Some(upload) = self
-            .0
-            .uploads
-            .lock()
-            .iter()
-            .find(|upload| upload.memory() == memory)
+        self.0.uploads.address(self.bytes(), reader)
+    }
+
+    /// Refuses an entry that is not below `axis_len` and, in a destination, one that occurs twice.
+    pub(crate) fn check(&self, side: Side, axis_len: usize) -> Result<()> {
+        let extremes = [*self.range().start(), *self.range().end()];
+        if let Some(index) = extremes
+            .into_iter()
+            .find(|&index| !self.is_empty() && (index < 0 || index as usize >= axis_len))
         {
-            return Ok(upload.as_ptr().addr());
+            return Err(Error::BadIndex {
+                side,
+                index,
+                axis_len,
+            });
         }
-        let upload = Buffer::from_slice(memory, self.bytes())?;
-        let address = upload.as_ptr().addr();
-        self.0.uploads.lock().push(upload);
-        Ok(address)
+        let repeated = (side == Side::Destination)
+            .then(|| self.repeated())
+            .flatten();
+        repeated.map_or(Ok(()), |index| Err(Error::RepeatedIndex { index }))
     }
 }
 

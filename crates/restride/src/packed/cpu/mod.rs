@@ -1,0 +1,169 @@
+//! Runs a pass on the CPU. Threads cut its range between them.
+
+mod accumulate;
+mod cursor;
+mod mover;
+mod walk;
+
+use std::ops::Range;
+use std::ptr::with_exposed_provenance_mut as pointer;
+
+use restride_layout::{Scalar, Side};
+
+use self::cursor::Cursor;
+pub(super) use self::walk::for_each_run;
+use super::table::Outline;
+use super::{Length, Map, Pass};
+use crate::cpu::{LINE, MAX_THREADS, Options, share};
+use crate::operation::{Operation, converter};
+
+/// The traffic, in bytes of cache lines on both sides, that makes one more thread worthwhile.
+const TRAFFIC_PER_THREAD: usize = 256 << 10;
+/// The most traffic in a piece of shared work: threads finish within a piece of each other.
+const TRAFFIC_PER_PIECE: usize = 2 << 20;
+/// The fewest pieces for each thread, so that others can take over from one that starts late.
+const PIECES_PER_THREAD: usize = 4;
+/// Bytes that go from one side to the other through the stack at a time.
+const BUFFER_BYTES: usize = 4096;
+/// Each run this long repays a walk down the other side's table.
+const LONG_RUN: usize = 1024;
+
+/// A pass, planned for the CPU. It runs with the tables that it was planned for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct CpuPass {
+    length: Length,
+    outlines: [Option<Outline>; 2],
+    operation: Operation,
+    /// Where the types to accumulate come from: this side's table, or else `scalar`.
+    typed_side: Option<Side>,
+    scalar: Option<Scalar>,
+    /// The side that is dense, or has long runs, each of which is dense to the other side.
+    dense_side: Option<Side>,
+    threads: usize,
+    /// The units that a thread claims at a time.
+    piece: usize,
+}
+
+impl CpuPass {
+    pub fn new(pass: &Pass<'_>, options: Options) -> CpuPass {
+        let length = pass.length();
+        let runs = (pass.tables).map(|table| table.map_or(usize::MAX, |table| table.mean_run()));
+        let traffic = [0, 1].map(|side| {
+            let bytes = length.most.saturating_mul(length.units[side]);
+            bytes.saturating_add((bytes / runs[side]).saturating_mul(LINE / 2))
+        });
+        let traffic = traffic[0].saturating_add(traffic[1]);
+        let threads =
+            (traffic / TRAFFIC_PER_THREAD).clamp(1, options.threads.clamp(1, MAX_THREADS));
+        let pieces = (traffic / TRAFFIC_PER_PIECE / threads).max(PIECES_PER_THREAD) * threads;
+        let longer = Side::BOTH[usize::from(runs[1] > runs[0])];
+        CpuPass {
+            length,
+            outlines: pass.tables.map(|table| table.map(|table| table.outline)),
+            operation: pass.operation,
+            typed_side: pass.typed_side(),
+            scalar: pass.scalar,
+            dense_side: (runs[longer as usize] >= LONG_RUN).then_some(longer),
+            threads,
+            piece: length.most.div_ceil(pieces).next_multiple_of(LINE),
+        }
+    }
+
+    /// How many threads share the pass, the caller included.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// The same pass on `threads` threads and in pieces of any size, however small it is.
+    #[cfg(test)]
+    pub(super) fn shared_by(self, threads: usize, piece: usize) -> CpuPass {
+        CpuPass {
+            threads,
+            piece,
+            ..self
+        }
+    }
+
+    /// `starts` has a stream position for a side with a table, and an address for a dense one.
+    ///
+    /// # Safety
+    /// - The maps hold this pass's tables, and their members with checked lists.
+    /// - The bytes that the pass names are valid, and nothing else writes them, or reads the
+    ///   destination's, meanwhile.
+    /// - The destination names no byte twice, and none of the source.
+    pub unsafe fn run(&self, starts: [usize; 2], maps: &[Map; 2]) {
+        let length = self.length.at(starts, maps);
+        let sides = [0, 1].map(|side| Cursor::new(self.outlines[side], maps[side], starts[side]));
+        // SAFETY: the function's contract, and ranges are apart.
+        let work = |range: Range<usize>| unsafe {
+            match self.operation {
+                Operation::Replace => self.replace(&sides, range),
+                Operation::Accumulate(reduction) => self.accumulate(reduction, &sides, range),
+                Operation::Convert { to, from } => convert(to, from, &sides, range),
+            }
+        };
+        if self.threads > 1 && length > self.piece {
+            share(self.threads, length, self.piece, &work);
+        } else if length > 0 {
+            work(0..length);
+        }
+    }
+
+    /// # Safety
+    /// That of [`CpuPass::run`], for bytes `range` of the pass.
+    unsafe fn replace(&self, [dst, src]: &[Cursor; 2], range: Range<usize>) {
+        // SAFETY: the function's contract, and chunks fit the buffer.
+        unsafe {
+            match self.dense_side {
+                Some(Side::Destination) => dst.for_each_run(range, |to, run| src.pack(run, to)),
+                Some(Side::Source) => src.for_each_run(range, |from, run| dst.unpack(run, from)),
+                None => {
+                    let mut buffer = Buffer::new();
+                    for chunk in chunks(range, BUFFER_BYTES) {
+                        src.pack(chunk.clone(), buffer.address());
+                        dst.unpack(chunk, buffer.address());
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// That of [`CpuPass::run`], for scalars `range` of the pass.
+unsafe fn convert(to: Scalar, from: Scalar, [dst, src]: &[Cursor; 2], range: Range<usize>) {
+    let convert = converter(to, from);
+    let (mut packed, mut converted) = (Buffer::new(), Buffer::new());
+    for chunk in chunks(range, BUFFER_BYTES / to.size().max(from.size())) {
+        let bytes = |scalar: Scalar| chunk.start * scalar.size()..chunk.end * scalar.size();
+        let direct = dst.dense_address(bytes(to).start);
+        // SAFETY: the function's contract, and chunks fit the buffers.
+        unsafe {
+            let source = src.densely(bytes(from), packed.address());
+            let target = direct.unwrap_or(converted.address());
+            convert(pointer(target), pointer(source), chunk.len());
+            if direct.is_none() {
+                dst.unpack(bytes(to), target);
+            }
+        }
+    }
+}
+
+/// Room for a chunk and the rest of its last scalar.
+#[repr(align(64))]
+struct Buffer([u8; BUFFER_BYTES + 16]);
+
+impl Buffer {
+    fn new() -> Buffer {
+        Buffer([0; BUFFER_BYTES + 16])
+    }
+
+    fn address(&mut self) -> usize {
+        self.0.as_mut_ptr().expose_provenance()
+    }
+}
+
+fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range.step_by(size).map(move |at| at..end.min(at + size))
+}

@@ -1,0 +1,46 @@
+//! The classes that the compile test covers.
+
+use restride_layout::Scalar;
+
+use crate::operation::{Operation, Reduction, scalar_code};
+use crate::plan::kernel::class::{Class, Kind};
+
+/// Every class that replaces, and a sample of those that accumulate and convert.
+pub(crate) fn all_classes() -> Vec<Class> {
+    let packed = |word, unroll, operation, scalars: &[Scalar]| Kind::Packed {
+        word,
+        unroll,
+        operation,
+        scalars: scalars.iter().map(|&scalar| 1 << scalar_code(scalar)).sum(),
+    };
+    let sum = Operation::Accumulate(Reduction::Sum);
+    let convert = Operation::Convert {
+        to: Scalar::BF16,
+        from: Scalar::F64,
+    };
+    let replacing = [(1, 8), (2, 8), (4, 8), (8, 8), (16, 4)]
+        .into_iter()
+        .flat_map(|(word, most)| {
+            [1, most].map(|unroll| packed(word, unroll, Operation::Replace, &[]))
+        });
+    let kinds = replacing.chain([
+        packed(1, 1, sum, &[Scalar::U8, Scalar::F16, Scalar::F64]),
+        packed(4, 4, sum, &[Scalar::F32]),
+        packed(16, 2, sum, &[Scalar::C128]),
+        packed(1, 1, convert, &[]),
+        packed(1, 8, convert, &[]),
+        Kind::Records { packs: false },
+        Kind::Records { packs: true },
+    ]);
+    let classes = |kind| {
+        [false, true].map(|wide| Class {
+            kind,
+            wide,
+            listed: wide,
+        })
+    };
+    kinds
+        .flat_map(classes)
+        .chain([Class::GENERAL_PACKED])
+        .collect()
+}

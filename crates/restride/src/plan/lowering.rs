@@ -1,0 +1,205 @@
+//! Turns validated pairs into requests: a nest where strides can say it, and otherwise a pass
+//! over the packed stream.
+
+use restride_layout::{LIST_SLOTS, Levels, Nest, Side};
+
+use super::request::{Alignment, End, Packed, Request};
+use super::tables::SharedTable;
+use crate::Scalar;
+use crate::operation::Operation;
+use crate::packed::{Part, Table};
+use crate::selection::{Pattern, Typed};
+use crate::transfer::Pair;
+use crate::tuning::Sizes;
+
+/// Sorts pairs into those that take one route together, in the order of their groups.
+pub(super) fn partition(pairs: &[Pair<'_>], sizes: &Sizes) -> Vec<Vec<usize>> {
+    let bytes = |at: usize| pairs[at].views[0].selection.bytes();
+    let class = |at: usize| {
+        let terms = &pairs[at].terms;
+        (
+            terms.group,
+            terms.ends.map(|end| end.memory),
+            terms.operation,
+        )
+    };
+    let (mut tasks, mut open): (Vec<Vec<usize>>, Vec<(usize, usize)>) = Default::default();
+    for at in (0..pairs.len()).filter(|&at| pairs.len() == 1 || bytes(at) > 0) {
+        open.retain(|&(task, _)| class(tasks[task][0]).0 == class(at).0);
+        // A stream must stay below 2^63 bytes, also when converting widens it.
+        let joins = |(task, total): &&mut (usize, usize)| {
+            class(tasks[*task][0]) == class(at) && *total < 1 << 58
+        };
+        if bytes(at) >= sizes.batch_alone_bytes.min(1 << 58) {
+            tasks.push(vec![at]);
+        } else if let Some((task, total)) = open.iter_mut().find(joins) {
+            *total += bytes(at);
+            tasks[*task].push(at);
+        } else {
+            open.push((tasks.len(), bytes(at)));
+            tasks.push(vec![at]);
+        }
+    }
+    tasks
+}
+
+/// The pairs agree in their kinds of memory and their operation.
+pub(super) fn request(pairs: &[&Pair<'_>]) -> Request {
+    let first = pairs[0];
+    let mut request = Request {
+        nest: Nest::dense(0),
+        ends: first.terms.ends,
+        bounds: [0; LIST_SLOTS],
+        overlaps: first.terms.overlaps,
+        packed: None,
+    };
+    if first.views[0].selection.bytes() == 0 {
+        return request;
+    }
+    let mut elements = None;
+    if let [pair] = pairs {
+        request.bounds[..2].copy_from_slice(
+            &pair
+                .views
+                .each_ref()
+                .map(|view| view.selection.list_bound()),
+        );
+        match (joint_nest(pair), pair.terms.operation) {
+            (Some(nest), Operation::Replace) => return Request { nest, ..request },
+            (nest, _) => elements = nest,
+        }
+    } else {
+        request.ends = Side::BOTH.map(|side| {
+            let words = pairs
+                .iter()
+                .map(|pair| pair.terms.ends[side as usize].alignment.word_at(0) as isize);
+            End {
+                alignment: Alignment::FULL.moved_by(words),
+                ..request.end(side)
+            }
+        });
+    }
+
+    let operation = first.terms.operation;
+    let scalar = first.terms.scalar.filter(|_| {
+        pairs
+            .iter()
+            .all(|pair| pair.terms.scalar == first.terms.scalar)
+    });
+    let is_mixed = operation != Operation::Replace && scalar.is_none();
+    // Host memory is best walked in its own order.
+    let [dst_gpu, src_gpu] = request.ends.map(|end| end.memory.gpu());
+    let lead = if dst_gpu.is_some() && src_gpu.is_none() {
+        Side::Source
+    } else {
+        Side::Destination
+    };
+    let walks: Vec<_> = pairs.iter().map(|pair| walks(pair, lead)).collect();
+    let [(dst_table, dst_start), (src_table, src_start)] = Side::BOTH.map(|side| {
+        let keep_scalars =
+            side == Side::Destination && matches!(operation, Operation::Accumulate(_));
+        match &walks[..] {
+            [only] => match &only[side as usize] {
+                Walk::Typed(typed) => {
+                    return (
+                        Some(SharedTable::of_layout(&typed.layout, keep_scalars)),
+                        typed.range.start as isize,
+                    );
+                }
+                Walk::Nest(nest, _) if nest.axes.is_empty() && !is_mixed => {
+                    return (None, nest.offset(side));
+                }
+                Walk::Nest(..) => {}
+            },
+            _ => {}
+        }
+        let parts: Vec<_> = walks
+            .iter()
+            .map(|walks| walks[side as usize].part(side))
+            .collect();
+        (
+            Some(SharedTable::new(Table::of_parts(&parts, keep_scalars))),
+            0,
+        )
+    });
+    let packed = Packed {
+        tables: [dst_table, src_table],
+        operation,
+        scalar,
+        elements,
+    };
+    let bytes: usize = pairs
+        .iter()
+        .map(|pair| pair.views[0].selection.bytes())
+        .sum();
+    request.with_packed(packed, bytes, [dst_start, src_start])
+}
+
+/// The loops that walk both sides. The run is in bytes for a plain copy, and otherwise one scalar.
+fn joint_nest(pair: &Pair<'_>) -> Option<Nest> {
+    let [dst, src] = pair.views.each_ref().map(|view| &view.selection);
+    match (pair.terms.operation, dst.as_array(), src.as_array()) {
+        (Operation::Replace, Some(dst), Some(src)) if dst.shape().eq(src.shape()) => Some(
+            Nest::join([dst, src].map(|array| (&array.layout, array.listed_axis()))),
+        ),
+        (Operation::Accumulate(_), ..) if pair.terms.scalar.is_none() => None,
+        _ => {
+            let [dst, src] = Side::BOTH.map(|side| {
+                pair.views[side as usize]
+                    .selection
+                    .levels(side, pair.terms.unit(side))
+            });
+            Levels::join([dst?, src?])
+        }
+    }
+}
+
+/// How one side of a pair lays out its packed stream.
+enum Walk<'a> {
+    Typed(&'a Typed),
+    Nest(Nest, Scalar),
+}
+
+impl Walk<'_> {
+    fn part(&self, side: Side) -> Part<'_> {
+        match self {
+            Walk::Typed(typed) => Part::Layout {
+                layout: &typed.layout,
+                count: typed.count,
+                range: typed.range.clone(),
+            },
+            Walk::Nest(nest, scalar) => Part::Nest {
+                nest,
+                side,
+                run: nest.run,
+                scalar: *scalar,
+            },
+        }
+    }
+}
+
+fn walks<'a>(pair: &'a Pair<'_>, lead: Side) -> [Walk<'a>; 2] {
+    let joint = joint_nest(pair).map(|nest| nest.normalised(lead));
+    let is_mixed = pair.terms.operation != Operation::Replace && pair.terms.scalar.is_none();
+    Side::BOTH.map(|side| {
+        let selection = &pair.views[side as usize].selection;
+        // Only a destination's types are looked at.
+        let scalar = pair
+            .terms
+            .scalar
+            .filter(|_| side == Side::Destination)
+            .unwrap_or(Scalar::Byte);
+        let levels = match (&joint, &selection.pattern) {
+            (Some(nest), _) => Levels::of_nest(nest, side, pair.terms.unit(side)),
+            (None, Pattern::Array(array)) => array.levels(side),
+            (None, Pattern::Typed(typed)) => match selection
+                .levels(side, 1)
+                .filter(|levels| !is_mixed && levels.to_nest().axes.is_empty())
+            {
+                Some(contiguous) => contiguous,
+                None => return Walk::Typed(typed),
+            },
+        };
+        Walk::Nest(levels.to_nest(), scalar)
+    })
+}

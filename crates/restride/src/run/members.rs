@@ -1,0 +1,42 @@
+//! The buffers and lists of a table's parts, as one run binds them.
+
+use std::sync::Arc;
+
+use restride_layout::Side;
+
+use crate::Result;
+use crate::memory::Uploads;
+use crate::packed::Member;
+use crate::plan::Task;
+
+pub(crate) struct Members {
+    members: Vec<Member>,
+    uploads: Uploads,
+}
+
+impl Members {
+    /// Those of the task's latest run if they are the same, and so are uploaded already.
+    pub fn shared(task: &Task, side: Side, members: Vec<Member>) -> Arc<Members> {
+        let mut latest = task.latest_members().lock();
+        match &latest[side as usize] {
+            Some(known) if known.bytes() == bytemuck::cast_slice::<_, u8>(&members) => {
+                known.clone()
+            }
+            _ => latest[side as usize]
+                .insert(Arc::new(Members {
+                    members,
+                    uploads: Uploads::default(),
+                }))
+                .clone(),
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.members)
+    }
+
+    /// Where `reader`, a GPU or the CPU, finds them.
+    pub fn address(&self, reader: Option<u32>) -> Result<usize> {
+        self.uploads.address(self.bytes(), reader)
+    }
+}

@@ -1,0 +1,95 @@
+//! Instances of a datatype, or a range of their packed stream.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use restride_layout::tree::Placed;
+
+use crate::{Error, Layout, LayoutError, Result, Strided};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Typed {
+    pub layout: Layout,
+    pub count: usize,
+    /// Where displacement 0 lies.
+    pub offset: isize,
+    pub range: Range<usize>,
+    /// All `count` of them, from displacement 0.
+    pub instances: Placed,
+    /// What they cover of the memory.
+    pub span: Range<isize>,
+}
+
+/// Tells datatypes apart without looking inside, for as long as they live.
+pub(crate) type Identity = (usize, isize, isize);
+
+pub(crate) fn identity(layout: &Layout) -> Identity {
+    (
+        Arc::as_ptr(&layout.root().node).addr(),
+        layout.root().offset,
+        layout.extent(),
+    )
+}
+
+impl Typed {
+    pub fn new(
+        layout: &Layout,
+        count: usize,
+        offset: isize,
+        range: Option<Range<usize>>,
+    ) -> Result<Typed> {
+        let instances = layout.repeated(count)?;
+        let size = instances.node.size();
+        let range = range.unwrap_or(0..size);
+        if range.start > range.end || range.end > size {
+            return Err(Error::RangeOutsideStream { range, size });
+        }
+        let reach = instances.node.span();
+        let place = |end: isize| offset.checked_add(instances.offset.checked_add(end)?);
+        let span = match (size, place(reach.start), place(reach.end)) {
+            (0, ..) => 0..0,
+            (_, Some(start), Some(end)) => start..end,
+            _ => {
+                return Err(LayoutError::TooLarge {
+                    element_size: layout.size(),
+                    shape: vec![count],
+                    offset,
+                }
+                .into());
+            }
+        };
+        Ok(Typed {
+            layout: layout.clone(),
+            count,
+            offset,
+            range,
+            instances,
+            span,
+        })
+    }
+
+    /// Whether `other` is this at another offset, or the same one.
+    pub fn same_but_for_offset(&self, other: &Typed) -> bool {
+        (identity(&self.layout), self.count, &self.range)
+            == (identity(&other.layout), other.count, &other.range)
+    }
+
+    /// The same bytes in the same order, from displacement 0, if strides can say that.
+    pub fn as_strided(&self) -> Option<Strided> {
+        let node = &self.instances.node;
+        if node.is_contiguous() {
+            let start = self.instances.offset + node.span().start + self.range.start as isize;
+            return Strided::new(self.range.len(), &[], &[], start).ok();
+        }
+        (self.range.len() == node.size())
+            .then(|| self.instances.as_strided())
+            .flatten()
+    }
+
+    /// Whether the range holds whole scalars.
+    pub fn has_whole_scalars(&self) -> bool {
+        [self.range.start, self.range.end]
+            .into_iter()
+            .all(|end| self.instances.scalar_floor(end) == end)
+    }
+}

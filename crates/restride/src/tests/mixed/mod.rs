@@ -1,0 +1,122 @@
+//! Datatypes, partial packs, operations and batches on every route.
+
+mod scenario;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use self::scenario::Scenario;
+use super::Dice;
+use super::interpreter::{World, posing_as};
+use super::on_hardware::on_stream;
+use crate::plan::Drive;
+use crate::run::blocking;
+use crate::{Buffer, Device, Memory, Plan, Stream};
+
+fn for_scenarios(count: u64, memories: &[Memory], mut check: impl FnMut(&Scenario)) {
+    for seed in
+        0..std::env::var("RESTRIDE_TEST_CASES").map_or(count, |cases| cases.parse().unwrap())
+    {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            check(&Scenario::random(&mut Dice(seed), memories))
+        }));
+        assert!(outcome.is_ok(), "seed {seed} failed");
+    }
+}
+
+fn contents(buffers: &[Buffer<u8>]) -> Vec<Vec<u8>> {
+    buffers
+        .iter()
+        .map(|buffer| buffer.to_vec().unwrap())
+        .collect()
+}
+
+fn check_for_real(count: u64, memories: &[Memory], device: &Device) {
+    let stream = Stream::new(device).unwrap();
+    for_scenarios(count, memories, |scenario| {
+        for stream in [None, Some(&stream)] {
+            let buffers: Vec<_> = scenario
+                .buffers
+                .iter()
+                .map(|(memory, bytes)| Buffer::from_slice(*memory, bytes).unwrap())
+                .collect();
+            let transfer =
+                scenario.transfer(&buffers.iter().map(Buffer::extent).collect::<Vec<_>>());
+            let plan = Plan::on_machine(&transfer, scenario.machine).unwrap();
+            stream
+                .map_or_else(
+                    || blocking(&plan, &transfer),
+                    |stream| on_stream(stream, &plan, &transfer),
+                )
+                .unwrap();
+            scenario.check(&contents(&buffers));
+        }
+    });
+}
+
+#[test]
+fn every_route_is_right_in_the_interpreter() {
+    let memories = [
+        Memory::Pageable,
+        Memory::Pinned,
+        Memory::Device(0),
+        Memory::Device(0),
+        Memory::Device(1),
+    ];
+    let mut routes = String::new();
+    for_scenarios(800, &memories, |scenario| {
+        for drive in [Drive::Blocking, Drive::Queued] {
+            let mut world = World::default();
+            let buffers: Vec<_> = scenario
+                .buffers
+                .iter()
+                .map(|(memory, bytes)| world.add(*memory, bytes))
+                .collect();
+            let extents = scenario
+                .buffers
+                .iter()
+                .zip(&buffers)
+                .map(|((memory, _), buffer)| posing_as(*memory, buffer));
+            let transfer = scenario.transfer(&extents.collect::<Vec<_>>());
+            let plan = Plan::on_machine(&transfer, scenario.machine).unwrap();
+            world.run_transfer(&plan, &transfer, drive).unwrap();
+            scenario.check(&contents(&buffers));
+            routes += &plan.to_string();
+        }
+    });
+    for route in [
+        "host",
+        "device kernel",
+        "link kernel",
+        "device scratch",
+        "pipeline",
+        "between GPUs",
+        "snapshot",
+        "all sources",
+    ] {
+        assert!(routes.contains(route), "no scenario took {route}");
+    }
+}
+
+#[test]
+fn the_host_is_right() {
+    check_for_real(400, &[Memory::Pageable], &Device::host());
+}
+
+mod on_gpu {
+    mod properties {
+        use crate::{Device, Memory};
+
+        #[test]
+        #[ignore = "needs a GPU"]
+        fn every_route_is_right() {
+            let memories = [
+                Memory::Pageable,
+                Memory::Pinned,
+                Memory::Device(0),
+                Memory::Device(0),
+                Memory::Managed(0),
+            ];
+            super::super::check_for_real(250, &memories, &Device::gpu(0).unwrap());
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Many copies as one transfer.
+
+use std::ops::Range;
+
+use super::{Pair, Transfer};
+use crate::memory::Extent;
+use crate::view::Checked;
+use crate::{Error, Region, RegionMut, Result, Scalar, Selection, Side};
+
+/// Collects copies over any buffers into one [`Transfer`].
+///
+/// Copies between the same two kinds of memory share a launch or a pipeline. The result is as if
+/// every source were read first, and no two destinations may share a byte.
+///
+/// ```
+/// # use restride::{Batch, Strided};
+/// let (grid, mut message) = (vec![1, 2, 3, 4, 5, 6], vec![0; 4]);
+/// let (cells, slots) = (Strided::of::<i32>(&[2, 3])?, Strided::of::<i32>(&[4, 1])?);
+/// let mut batch = Batch::new();
+/// let (to, from) = (batch.writable(&mut message), batch.readable(&grid));
+/// batch.add(to, slots.range(0, 0..2)?, from, cells.range(1, 0..1)?)?;
+/// batch.add(to, slots.range(0, 2..4)?, from, cells.range(1, 2..3)?)?;
+/// batch.finish()?.run()?;
+/// assert_eq!(message, [1, 4, 3, 6]);
+/// # Ok::<(), restride::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Batch<'a> {
+    id: u64,
+    memories: Vec<Shared>,
+    pairs: Vec<Pair<'a>>,
+    group: usize,
+}
+
+#[derive(Debug)]
+struct Shared {
+    extent: Extent,
+    scalar: Option<Scalar>,
+    is_writable: bool,
+}
+
+/// Memory that several copies of one [`Batch`] can name.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchMemory {
+    batch: u64,
+    index: usize,
+}
+
+impl Default for Batch<'_> {
+    fn default() -> Self {
+        Batch::new()
+    }
+}
+
+impl<'a> Batch<'a> {
+    /// A batch of no copies.
+    pub fn new() -> Batch<'a> {
+        Batch {
+            id: crate::stream::next_number(),
+            memories: Vec::new(),
+            pairs: Vec::new(),
+            group: 0,
+        }
+    }
+
+    /// Lets copies of this batch read `memory`.
+    pub fn readable(&mut self, memory: impl Into<Region<'a>>) -> BatchMemory {
+        let Region {
+            extent, elements, ..
+        } = memory.into();
+        self.share(Shared {
+            extent,
+            scalar: elements.scalar,
+            is_writable: false,
+        })
+    }
+
+    /// Lets copies of this batch read and write `memory`.
+    pub fn writable(&mut self, memory: impl Into<RegionMut<'a>>) -> BatchMemory {
+        let RegionMut {
+            extent, elements, ..
+        } = memory.into();
+        self.share(Shared {
+            extent,
+            scalar: elements.scalar,
+            is_writable: true,
+        })
+    }
+
+    fn share(&mut self, shared: Shared) -> BatchMemory {
+        self.memories.push(shared);
+        BatchMemory {
+            batch: self.id,
+            index: self.memories.len() - 1,
+        }
+    }
+
+    /// Adds a copy from `from` over `src` to `to` over `dst`.
+    pub fn add(
+        &mut self,
+        dst: BatchMemory,
+        to: impl Into<Selection<'a>>,
+        src: BatchMemory,
+        from: impl Into<Selection<'a>>,
+    ) -> Result<()> {
+        let views = [
+            self.view(Side::Destination, dst, to.into())?,
+            self.view(Side::Source, src, from.into())?,
+        ];
+        self.push(Transfer::of(Pair::new(views)?));
+        Ok(())
+    }
+
+    fn view(
+        &self,
+        side: Side,
+        memory: BatchMemory,
+        selection: Selection<'a>,
+    ) -> Result<Checked<'a>> {
+        let shared = self.memories.get(memory.index).filter(|shared| {
+            memory.batch == self.id && (shared.is_writable || side == Side::Source)
+        });
+        let shared = shared.ok_or(Error::NotInBatch { side })?;
+        Checked::new(side, shared.extent.clone(), shared.scalar, selection)
+    }
+
+    /// Adds the copies of a transfer, which may accumulate or convert.
+    pub fn push(&mut self, transfer: Transfer<'a>) {
+        self.pairs
+            .extend(transfer.pairs.into_iter().map(|mut pair| {
+                pair.terms.group = self.group;
+                pair
+            }));
+    }
+
+    /// Ends a group of copies. Groups run in turn, and
+    /// [`Stream::enqueue_groups`](crate::Stream::enqueue_groups) gives an event for each.
+    pub fn end_group(&mut self) {
+        self.group += 1;
+    }
+
+    /// Checks the copies against each other.
+    pub fn finish(mut self) -> Result<Transfer<'a>> {
+        let last_is_open = self
+            .pairs
+            .last()
+            .is_some_and(|pair| pair.terms.group == self.group);
+        let numbered = self
+            .pairs
+            .iter()
+            .enumerate()
+            .filter(|(_, pair)| pair.views[0].selection.bytes() > 0);
+        let mut views: Vec<_> = numbered
+            .flat_map(|(number, pair)| {
+                Side::BOTH.map(|side| (pair.views[side as usize].addresses(), side, number))
+            })
+            .collect();
+        views.sort_unstable_by_key(|(addresses, ..)| addresses.start);
+
+        // A sweep, with the views of each side that reach the address so far.
+        let mut open: [Vec<(Range<usize>, usize)>; 2] = Default::default();
+        let mut overlaps = false;
+        for (addresses, side, number) in views {
+            let view = &self.pairs[number].views[side as usize];
+            let mut first_sharing = |other: Side| {
+                let open = &mut open[other as usize];
+                open.retain(|(earlier, _)| earlier.end > addresses.start);
+                open.iter()
+                    .map(|(_, earlier)| *earlier)
+                    .find(|&earlier| view.may_overlap(&self.pairs[earlier].views[other as usize]))
+            };
+            if side == Side::Destination
+                && let Some(earlier) = first_sharing(side)
+            {
+                return Err(Error::DestinationsOverlap {
+                    first: earlier.min(number),
+                    second: earlier.max(number),
+                });
+            }
+            overlaps = overlaps || first_sharing(side.other()).is_some();
+            open[side as usize].push((addresses, number));
+        }
+        let detours = overlaps && self.pairs.len() > 1;
+        self.pairs
+            .iter_mut()
+            .for_each(|pair| pair.terms.overlaps &= !detours);
+        Ok(Transfer {
+            pairs: self.pairs.into(),
+            groups: self.group + usize::from(last_is_open),
+            detours,
+        })
+    }
+}

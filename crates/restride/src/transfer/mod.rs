@@ -1,0 +1,183 @@
+//! Copies that have been validated, and the blocking ways to run them.
+
+mod batch;
+mod detour;
+mod pair;
+
+use smallvec::{SmallVec, smallvec};
+
+pub use self::batch::{Batch, BatchMemory};
+pub(crate) use self::pair::{Pair, Terms, scalar_of};
+use crate::memory::{Access, Extent, Tenure, Uses};
+use crate::operation::Operation;
+use crate::selection::Entries;
+use crate::view::Checked;
+use crate::{Error, Plan, Reduction, RegionMut, Result, Selection, Side, View, ViewMut};
+
+/// Copies `src` to `dst`, and returns when that is done.
+///
+/// Two arrays must agree in shape and element size, and a datatype with its other side in bytes.
+/// Bytes are moved, never converted, and nothing outside the destination's layout is written. Each
+/// thread keeps its latest plans, so repeating a copy plans nothing.
+pub fn copy<'a>(dst: impl Into<ViewMut<'a>>, src: impl Into<View<'a>>) -> Result<()> {
+    Transfer::new(dst, src)?.run()
+}
+
+/// Copies one part of `memory` to another, as if the source were read first.
+///
+/// If the parts may share bytes, this takes scratch memory of the copy's size.
+///
+/// ```
+/// # use restride::Strided;
+/// let mut x = vec![0, 1, 2, 3, 4, 5, 6, 7];
+/// let grid = Strided::of::<i32>(&[2, 4])?;
+/// // NumPy: x[:, 1:] = x[:, :-1]
+/// restride::copy_within(&mut x, grid.range(1, 1..4)?, grid.range(1, 0..3)?)?;
+/// assert_eq!(x, [0, 0, 1, 2, 4, 4, 5, 6]);
+/// # Ok::<(), restride::Error>(())
+/// ```
+pub fn copy_within<'a>(
+    memory: impl Into<RegionMut<'a>>,
+    dst: impl Into<Selection<'a>>,
+    src: impl Into<Selection<'a>>,
+) -> Result<()> {
+    Transfer::within(memory, dst, src)?.run()
+}
+
+/// A copy, or a [`Batch`] of them, that has been validated but not yet run: what a [`Plan`] is made
+/// from and run on.
+#[derive(Debug)]
+pub struct Transfer<'a> {
+    pub(crate) pairs: SmallVec<[Pair<'a>; 1]>,
+    pub(crate) groups: usize,
+    /// Whether a source of one pair may share bytes with the destination of another.
+    pub(crate) detours: bool,
+}
+
+impl<'a> Transfer<'a> {
+    /// What [`copy`] would run.
+    pub fn new(dst: impl Into<ViewMut<'a>>, src: impl Into<View<'a>>) -> Result<Transfer<'a>> {
+        Pair::new([dst.into().0, src.into().0]).map(Transfer::of)
+    }
+
+    /// What [`copy_within`] would run.
+    pub fn within(
+        memory: impl Into<RegionMut<'a>>,
+        dst: impl Into<Selection<'a>>,
+        src: impl Into<Selection<'a>>,
+    ) -> Result<Transfer<'a>> {
+        let RegionMut {
+            extent, elements, ..
+        } = memory.into();
+        let dst = Checked::new(
+            Side::Destination,
+            extent.clone(),
+            elements.scalar,
+            dst.into(),
+        )?;
+        Pair::new([
+            dst,
+            Checked::new(Side::Source, extent, elements.scalar, src.into())?,
+        ])
+        .map(Transfer::of)
+    }
+
+    /// A copy that converts each number to the destination's type, rounding to nearest even: from
+    /// any integer or float type to any float type.
+    ///
+    /// ```
+    /// let mut out = vec![0.0_f32; 3];
+    /// restride::Transfer::converting(&mut out, &vec![1_u8, 2, 255])?.run()?;
+    /// assert_eq!(out, [1.0, 2.0, 255.0]);
+    /// # Ok::<(), restride::Error>(())
+    /// ```
+    pub fn converting(
+        dst: impl Into<ViewMut<'a>>,
+        src: impl Into<View<'a>>,
+    ) -> Result<Transfer<'a>> {
+        Pair::converting([dst.into().0, src.into().0]).map(Transfer::of)
+    }
+
+    /// Makes each number `dst OP src` instead of `src`.
+    ///
+    /// Both sides hold the same types, except that an array of bytes opposite a datatype counts as
+    /// that datatype packed. A destination of mixed types must be a datatype.
+    ///
+    /// ```
+    /// # use restride::{Reduction, Transfer};
+    /// let mut totals = vec![10, 20];
+    /// Transfer::new(&mut totals, &vec![1, 2])?.accumulate(Reduction::Sum)?.run()?;
+    /// assert_eq!(totals, [11, 22]);
+    /// # Ok::<(), restride::Error>(())
+    /// ```
+    pub fn accumulate(mut self, reduction: Reduction) -> Result<Transfer<'a>> {
+        if self
+            .pairs
+            .iter()
+            .any(|pair| matches!(pair.terms.operation, Operation::Convert { .. }))
+        {
+            return Err(Error::AccumulatingConversion);
+        }
+        self.pairs
+            .iter_mut()
+            .try_for_each(|pair| pair.accumulate(reduction))?;
+        Ok(self)
+    }
+
+    /// Runs it, and returns when that is done.
+    pub fn run(&mut self) -> Result<()> {
+        crate::run::blocking(&Plan::recent(self)?, self)
+    }
+
+    pub(crate) fn of(pair: Pair<'a>) -> Transfer<'a> {
+        Transfer {
+            pairs: smallvec![pair],
+            groups: 1,
+            detours: false,
+        }
+    }
+
+    /// The memory that it touches, index lists included.
+    fn extents(&self) -> impl Iterator<Item = (Side, &Extent, Access)> {
+        let views = self
+            .pairs
+            .iter()
+            .flat_map(|pair| Side::BOTH.into_iter().zip(&pair.views));
+        views.flat_map(|(side, view)| {
+            let access = if side == Side::Destination {
+                Access::Write
+            } else {
+                Access::Read
+            };
+            let list = match view.selection.entries() {
+                Some(Entries::Device(list)) => Some((side, &list.extent, Access::Read)),
+                _ => None,
+            };
+            [(side, &view.extent, access)].into_iter().chain(list)
+        })
+    }
+
+    pub(crate) fn uses(&self) -> Uses {
+        let mut uses: Uses = self
+            .extents()
+            .filter_map(|(_, extent, access)| extent.kept_use(access))
+            .collect();
+        // A batch names the same memory many times. Writes sort first, and cover reads.
+        uses.sort_unstable_by_key(|(keeper, access)| {
+            (std::sync::Arc::as_ptr(keeper), *access == Access::Read)
+        });
+        uses.dedup_by_key(|(keeper, _)| std::sync::Arc::as_ptr(keeper));
+        uses
+    }
+
+    /// The uses of an asynchronous copy, which refuses memory that is only borrowed.
+    pub(crate) fn kept_uses(&self) -> Result<Uses> {
+        match self
+            .extents()
+            .find(|(_, extent, _)| matches!(extent.tenure, Tenure::Borrowed))
+        {
+            Some((side, ..)) => Err(Error::BorrowedMemory { side }),
+            None => Ok(self.uses()),
+        }
+    }
+}
