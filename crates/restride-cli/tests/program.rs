@@ -140,6 +140,26 @@ fn bench_measures_the_runtime_on_the_host() {
 }
 
 #[test]
+fn bench_packs_and_unpacks_the_chosen_datatypes() {
+    let cases = "--case=wrf,lammps_small,ragged_half";
+    let json = succeeds(&["bench", "--json", "--section=datatypes", cases]);
+    let report: Value = serde_json::from_str(&json).unwrap();
+    assert!(report["layouts"].is_null());
+    let rows = report["datatypes"].as_array().unwrap();
+    let column = |key: &str| rows.iter().map(|row| row[key].clone()).collect::<Vec<_>>();
+    assert_eq!(
+        column("direction"),
+        ["pack", "unpack", "pack", "unpack", "pack"]
+    );
+    assert_eq!(column("bytes")[..4], [162_540, 162_540, 240_000, 240_000]);
+    assert_eq!(column("dense_bytes"), column("bytes"));
+    fails(
+        &["bench", "--section=datatypes", "--case=kv_layers"],
+        "no chosen case",
+    );
+}
+
+#[test]
 fn bench_refuses_what_it_cannot_run() {
     fails(&["bench", "--case=nonesuch"], "the cases are contiguous, ");
     fails(&["bench", "--route=xy"], "not a route");

@@ -13,6 +13,9 @@ use super::route::{Place, Route};
 /// missed, and each that is written outside the view, shows.
 pub const POISON: u8 = 0xa5;
 
+/// How far past the end of a destination array is checked for stray writes.
+pub const GUARD_BYTES: usize = 4096;
+
 const BYTES_PER_TASK: usize = 1 << 20;
 
 /// The largest size that any case needs of each buffer.
@@ -131,13 +134,17 @@ fn fill_random(bytes: &mut [u8]) {
         .enumerate()
         .for_each(|(task, bytes)| {
             fastrand::Rng::with_seed(task as u64).fork().fill(bytes);
+            // Keeps every aligned `f32` finite: which NaN arithmetic gives is not specified.
+            for [.., top] in bytes.as_chunks_mut::<4>().0 {
+                *top ^= u8::from(*top & 0x7f == 0x7f);
+            }
             for byte in bytes {
                 *byte ^= u8::from(*byte == POISON);
             }
         });
 }
 
-fn fill_poison(bytes: &mut [u8]) {
+pub fn fill_poison(bytes: &mut [u8]) {
     bytes
         .par_chunks_mut(BYTES_PER_TASK)
         .for_each(|bytes| bytes.fill(POISON));

@@ -7,16 +7,13 @@ use restride::{
     Buffer, IndexList, Memory, Plan, Selection, Stream, Strided, Transfer, View, ViewMut,
 };
 
-use super::arena::{Arena, POISON, Sizes};
+use super::arena::{Arena, GUARD_BYTES, POISON, Sizes};
 use super::measurement::Measurement;
 use super::report::Report;
 use super::route::Route;
 use super::timing::{median, microseconds, timed};
 use super::workloads::Case;
 use super::{Direction, oracle};
-
-/// How far past the end of a destination array is checked for stray writes.
-const GUARD_BYTES: usize = 4096;
 
 pub fn run(cases: &[Case], direction: Direction, report: &mut Report) -> Result<()> {
     report.start_section::<Measurement>(cases.iter().map(|case| case.routes.len()).sum())?;

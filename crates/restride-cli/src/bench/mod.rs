@@ -4,6 +4,7 @@
 //! uses them to make rows, and has its own table and its own key in the JSON report.
 
 mod arena;
+mod datatypes;
 mod layouts;
 mod measurement;
 mod oracle;
@@ -21,7 +22,6 @@ use anyhow::{Result, bail, ensure};
 use crate::devices::Machine;
 use report::Report;
 use route::Route;
-use workloads::Case;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -51,6 +51,7 @@ pub struct Options {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Section {
     Layouts,
+    Datatypes,
     Runtime,
 }
 
@@ -64,6 +65,34 @@ impl Options {
             || self.reverse
             || self.workloads.is_some();
         section == Section::Layouts || !chooses_layouts
+    }
+
+    /// Refuses a case that is not among `names`, and a route that the machine lacks.
+    fn check_filters(&self, mut names: Vec<&str>, machine: &Machine) -> Result<()> {
+        names.dedup();
+        if let Some(unknown) = self
+            .cases
+            .iter()
+            .find(|name| !names.contains(&name.as_str()))
+        {
+            bail!(
+                "there is no case {unknown}; the cases are {}",
+                names.join(", ")
+            );
+        }
+        let gpu_route = self.routes.iter().find(|route| route.needs_gpu());
+        if let (Some(route), Some(reason)) = (gpu_route, &machine.no_gpu) {
+            bail!("route {route} needs a GPU: {reason}");
+        }
+        Ok(())
+    }
+
+    /// Keeps the routes that were asked for and that the machine has, and says if the case runs.
+    fn narrow(&self, name: &str, routes: &mut Vec<Route>, machine: &Machine) -> bool {
+        routes.retain(|route| {
+            admits(&self.routes, route) && (machine.no_gpu.is_none() || !route.needs_gpu())
+        });
+        admits(&self.cases, &name.to_owned()) && !routes.is_empty()
     }
 }
 
@@ -79,52 +108,41 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     if let Some(probe) = options.probe {
         return probe.answer(out);
     }
-    let cases = workloads::load(options.workloads.as_deref())?;
+    let (mut views, mut datatypes) = (Vec::new(), Vec::new());
+    if options.runs(Section::Layouts) {
+        views = workloads::load(options.workloads.as_deref())?;
+    }
+    if options.runs(Section::Datatypes) {
+        datatypes = datatypes::cases();
+    }
     let machine = Machine::detect();
-    let cases = select(cases, options, &machine)?;
+    if options.runs(Section::Layouts) || options.runs(Section::Datatypes) {
+        let names = views.iter().map(|case| case.name.as_str());
+        let names = names.chain(datatypes.iter().map(|case| case.name));
+        options.check_filters(names.collect(), &machine)?;
+        views.retain_mut(|case| options.narrow(&case.name, &mut case.routes, &machine));
+        datatypes.retain_mut(|case| options.narrow(case.name, &mut case.routes, &machine));
+        ensure!(
+            !views.is_empty() || !datatypes.is_empty(),
+            "no chosen case lists a chosen route that this machine has"
+        );
+    }
     let direction = if options.reverse {
         Direction::DenseToView
     } else {
         Direction::ViewToDense
     };
     let mut report = Report::start(out, options.json, &machine, direction)?;
-    if options.runs(Section::Layouts) {
-        layouts::run(&cases, direction, &mut report)?;
+    if !views.is_empty() {
+        layouts::run(&views, direction, &mut report)?;
+    }
+    if !datatypes.is_empty() {
+        datatypes::run(&datatypes, &mut report)?;
     }
     if options.runs(Section::Runtime) {
         runtime::run(&machine, &mut report)?;
     }
     report.finish()
-}
-
-/// Keeps the cases and routes that were asked for and that the machine has.
-fn select(mut cases: Vec<Case>, options: &Options, machine: &Machine) -> Result<Vec<Case>> {
-    let names: Vec<&str> = cases.iter().map(|case| case.name.as_str()).collect();
-    if let Some(unknown) = options
-        .cases
-        .iter()
-        .find(|name| !names.contains(&name.as_str()))
-    {
-        bail!(
-            "there is no case {unknown}; the cases are {}",
-            names.join(", ")
-        );
-    }
-    let gpu_route = options.routes.iter().find(|route| route.needs_gpu());
-    if let (Some(route), Some(reason)) = (gpu_route, &machine.no_gpu) {
-        bail!("route {route} needs a GPU: {reason}");
-    }
-    cases.retain_mut(|case| {
-        case.routes.retain(|route| {
-            admits(&options.routes, route) && (machine.no_gpu.is_none() || !route.needs_gpu())
-        });
-        admits(&options.cases, &case.name) && !case.routes.is_empty()
-    });
-    ensure!(
-        !cases.is_empty(),
-        "no chosen case lists a chosen route that this machine has"
-    );
-    Ok(cases)
 }
 
 fn admits<T: PartialEq>(filter: &[T], item: &T) -> bool {

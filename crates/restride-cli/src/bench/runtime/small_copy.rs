@@ -30,9 +30,11 @@ impl SmallCopy {
         let written = Strided::of::<f32>(&[ROWS, COLUMNS])?;
         let read = Strided::of::<f32>(&[ROWS, pitch])?.range(1, 0..COLUMNS)?;
         let transfer = Transfer::new(ViewMut::new(&mut to, &written)?, View::new(&from, &read)?)?;
+        let plan = Plan::new(&transfer)?;
+        drop(transfer);
         Ok(SmallCopy {
             name,
-            plan: Plan::new(&transfer)?,
+            plan,
             to,
             from,
             written,
