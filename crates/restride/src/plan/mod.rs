@@ -213,7 +213,7 @@ impl Plan {
                 .0
                 .keys
                 .iter()
-                .zip(&transfer.pairs)
+                .zip(transfer.pairs.iter())
                 .all(|((shapes, terms), pair)| {
                     *terms == pair.terms
                         && shapes

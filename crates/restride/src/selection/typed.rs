@@ -74,16 +74,30 @@ impl Typed {
             == (identity(&other.layout), other.count, &other.range)
     }
 
-    /// The same bytes in the same order, from displacement 0, if strides can say that.
+    /// The same bytes in the same order, from displacement 0, if strides can say that. The
+    /// range is not empty.
     pub fn as_strided(&self) -> Option<Strided> {
-        let node = &self.instances.node;
-        if node.is_contiguous() {
-            let start = self.instances.offset + node.span().start + self.range.start as isize;
-            return Strided::new(self.range.len(), &[], &[], start).ok();
+        let (mut layout, mut range) = (self.instances.as_strided()?, self.range.clone());
+        // Down to the first axis along which the range has more than one position.
+        for axis in 0..layout.shape().len() {
+            let row = layout.bytes() / layout.shape()[axis];
+            let rows = range.start / row..range.end.div_ceil(row);
+            if rows.len() * row == range.len() {
+                return layout.range(axis, rows).ok();
+            }
+            if rows.len() > 1 {
+                return None;
+            }
+            range = range.start - rows.start * row..range.end - rows.start * row;
+            layout = layout.range(axis, rows).ok()?;
         }
-        (self.range.len() == node.size())
-            .then(|| self.instances.as_strided())
-            .flatten()
+        Strided::new(
+            range.len(),
+            &[],
+            &[],
+            layout.offset() + range.start as isize,
+        )
+        .ok()
     }
 
     /// Whether the range holds whole scalars.

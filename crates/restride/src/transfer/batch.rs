@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Pair, Transfer};
+use super::{Pair, Pairs, Transfer};
 use crate::memory::Extent;
 use crate::view::Checked;
 use crate::{Error, Region, RegionMut, Result, Scalar, Selection, Side};
@@ -126,11 +126,14 @@ impl<'a> Batch<'a> {
 
     /// Adds the copies of a transfer, which may accumulate or convert.
     pub fn push(&mut self, transfer: Transfer<'a>) {
-        self.pairs
-            .extend(transfer.pairs.into_iter().map(|mut pair| {
-                pair.terms.group = self.group;
-                pair
-            }));
+        let first = self.pairs.len();
+        match transfer.pairs {
+            Pairs::One(pair) => self.pairs.push(pair),
+            Pairs::Many(pairs) => self.pairs.extend(pairs),
+        }
+        self.pairs[first..]
+            .iter_mut()
+            .for_each(|pair| pair.terms.group = self.group);
     }
 
     /// Ends a group of copies. Groups run in turn, and
@@ -185,7 +188,7 @@ impl<'a> Batch<'a> {
             .iter_mut()
             .for_each(|pair| pair.terms.overlaps &= !detours);
         Ok(Transfer {
-            pairs: self.pairs.into(),
+            pairs: Pairs::Many(self.pairs),
             groups: self.group + usize::from(last_is_open),
             detours,
         })

@@ -1,6 +1,6 @@
 //! Sends a batch whose sources and destinations may overlap by way of temporaries.
 
-use super::{Pair, Terms, Transfer};
+use super::{Pair, Pairs, Terms, Transfer};
 use crate::memory::Extent;
 use crate::operation::Operation;
 use crate::view::Checked;
@@ -18,7 +18,7 @@ impl<'a> Transfer<'a> {
     ) -> Result<Transfer<'a>> {
         let mut sizes: Vec<(Memory, usize)> = Vec::new();
         let mut places = Vec::new();
-        for pair in &self.pairs {
+        for pair in self.pairs.iter() {
             let memory = pair.terms.ends[Side::Source as usize]
                 .memory
                 .gpu()
@@ -77,7 +77,7 @@ impl<'a> Transfer<'a> {
             ..pair
         });
         Ok(Transfer {
-            pairs: pairs.collect(),
+            pairs: Pairs::Many(pairs.collect()),
             groups: self.groups + 1,
             detours: false,
         })

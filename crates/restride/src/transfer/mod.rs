@@ -4,7 +4,9 @@ mod batch;
 mod detour;
 mod pair;
 
-use smallvec::{SmallVec, smallvec};
+use std::ops::{Deref, DerefMut};
+use std::slice;
+use std::sync::Arc;
 
 pub use self::batch::{Batch, BatchMemory};
 pub(crate) use self::pair::{Pair, Terms, scalar_of};
@@ -48,10 +50,38 @@ pub fn copy_within<'a>(
 /// from and run on.
 #[derive(Debug)]
 pub struct Transfer<'a> {
-    pub(crate) pairs: SmallVec<[Pair<'a>; 1]>,
+    pub(crate) pairs: Pairs<'a>,
     pub(crate) groups: usize,
     /// Whether a source of one pair may share bytes with the destination of another.
     pub(crate) detours: bool,
+}
+
+/// Not a `SmallVec`, whose destructor would make the borrows last until the transfer is dropped.
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "one copy must not need the heap")]
+pub(crate) enum Pairs<'a> {
+    One(Pair<'a>),
+    Many(Vec<Pair<'a>>),
+}
+
+impl<'a> Deref for Pairs<'a> {
+    type Target = [Pair<'a>];
+
+    fn deref(&self) -> &[Pair<'a>] {
+        match self {
+            Pairs::One(pair) => slice::from_ref(pair),
+            Pairs::Many(pairs) => pairs,
+        }
+    }
+}
+
+impl DerefMut for Pairs<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Pairs::One(pair) => slice::from_mut(pair),
+            Pairs::Many(pairs) => pairs,
+        }
+    }
 }
 
 impl<'a> Transfer<'a> {
@@ -131,7 +161,7 @@ impl<'a> Transfer<'a> {
 
     pub(crate) fn of(pair: Pair<'a>) -> Transfer<'a> {
         Transfer {
-            pairs: smallvec![pair],
+            pairs: Pairs::One(pair),
             groups: 1,
             detours: false,
         }
@@ -164,9 +194,9 @@ impl<'a> Transfer<'a> {
             .collect();
         // A batch names the same memory many times. Writes sort first, and cover reads.
         uses.sort_unstable_by_key(|(keeper, access)| {
-            (std::sync::Arc::as_ptr(keeper), *access == Access::Read)
+            (Arc::as_ptr(keeper), *access == Access::Read)
         });
-        uses.dedup_by_key(|(keeper, _)| std::sync::Arc::as_ptr(keeper));
+        uses.dedup_by_key(|(keeper, _)| Arc::as_ptr(keeper));
         uses
     }
 

@@ -31,7 +31,6 @@ impl SmallCopy {
         let read = Strided::of::<f32>(&[ROWS, pitch])?.range(1, 0..COLUMNS)?;
         let transfer = Transfer::new(ViewMut::new(&mut to, &written)?, View::new(&from, &read)?)?;
         let plan = Plan::new(&transfer)?;
-        drop(transfer);
         Ok(SmallCopy {
             name,
             plan,
