@@ -53,6 +53,11 @@ pub enum Error {
     ScalarMismatch { dst: Vec<Scalar>, src: Vec<Scalar> },
     #[error("the {side} names only part of some {scalar:?}")]
     SplitScalar { side: Side, scalar: Scalar },
+    #[error(
+        "to accumulate into mixed types, the source must be contiguous or have numbers of the same \
+         sizes in the same order"
+    )]
+    ScalarsOutOfStep,
     #[error("a copy can accumulate or convert, but not both")]
     AccumulatingConversion,
     #[error("the destinations of copies {first} and {second} of the batch may share bytes")]

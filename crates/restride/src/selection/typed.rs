@@ -7,6 +7,8 @@ use restride_layout::tree::Placed;
 
 use crate::{Error, Layout, LayoutError, Result, Strided};
 
+const MOST_SCALARS_COMPARED: usize = 1 << 22;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Typed {
     pub layout: Layout,
@@ -98,6 +100,35 @@ impl Typed {
             layout.offset() + range.start as isize,
         )
         .ok()
+    }
+
+    /// Whether scalars start at the same places in both ranges, which are equally long. Past a few
+    /// million scalars in a period, the answer is no.
+    pub fn has_boundaries_of(&self, other: &Typed) -> bool {
+        if (identity(&self.layout), self.range.start)
+            == (identity(&other.layout), other.range.start)
+        {
+            return true;
+        }
+        // Sequences with these periods that agree for this long agree for ever.
+        let mut end = self
+            .range
+            .len()
+            .min(self.layout.size() + other.layout.size());
+        for _ in 0..MOST_SCALARS_COMPARED {
+            let start = |typed: &Typed| {
+                typed
+                    .instances
+                    .scalar_floor(typed.range.start + end - 1)
+                    .checked_sub(typed.range.start)
+            };
+            match (start(self), start(other)) {
+                (Some(0), Some(0)) => return true,
+                (Some(own), Some(theirs)) if own == theirs => end = own,
+                _ => return false,
+            }
+        }
+        false
     }
 
     /// Whether the range holds whole scalars.

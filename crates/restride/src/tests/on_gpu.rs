@@ -1,5 +1,76 @@
 //! The random cases on a real GPU.
 
+/// Compilers can get one class wrong at one length, which random cases would rarely meet.
+mod every_edge {
+    use rayon::prelude::*;
+
+    use crate::plan::Machine;
+    use crate::run::blocking;
+    use crate::tests::case::{Case, Half};
+    use crate::tests::on_hardware::check;
+    use crate::{Memory, Strided};
+
+    /// A `rows` by `columns` transpose, with both sides `offset` bytes into buffers that they end.
+    fn transpose(
+        element: usize,
+        [rows, columns]: [usize; 2],
+        offset: isize,
+        machine: Machine,
+    ) -> Case {
+        let halves = [[element, rows * element], [columns * element, element]].map(|strides| {
+            let layout = Strided::new(
+                element,
+                &[rows, columns],
+                &strides.map(|stride| stride as isize),
+                offset,
+            );
+            Half {
+                memory: Memory::Device(0),
+                layout: layout.unwrap(),
+                list: None,
+            }
+        });
+        Case {
+            shape: vec![rows, columns],
+            halves,
+            in_one_buffer: false,
+            machine,
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn of_every_shuffle_and_tile_is_exact() {
+        let mut here = Machine::here().unwrap();
+        here.sizes.tile_bytes = 1;
+        let machines = [
+            here,
+            Machine {
+                narrow_limit: 0,
+                ..here
+            },
+        ];
+        let widths = [2, 3, 4, 5, 6, 7, 8, 29, 125];
+        let classes = [1, 2, 4, 8]
+            .into_iter()
+            .flat_map(|element| widths.map(|width| (element, width)));
+        let classes: Vec<_> = classes
+            .flat_map(|class| machines.map(|machine| (class, machine)))
+            .collect();
+        classes
+            .into_par_iter()
+            .for_each(|((element, width), machine)| {
+                for (len, offset) in
+                    (352..368).flat_map(|len| [(len, 0), (len, 3 * element as isize)])
+                {
+                    for shape in [[len, width], [width, len]] {
+                        check(&transpose(element, shape, offset, machine), blocking);
+                    }
+                }
+            });
+    }
+}
+
 mod properties {
     use crate::Memory;
     use crate::plan::{Drive, Route, Staged};

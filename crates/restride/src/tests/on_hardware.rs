@@ -11,12 +11,15 @@ pub fn check(case: &Case, run: impl FnOnce(&Plan, &Transfer<'_>) -> Result<()>) 
     let [mut dst, src] =
         [0, 1].map(|side| Buffer::from_slice(case.halves[side].memory, &contents[side]).unwrap());
     let lists = case.halves.each_ref().map(|half| {
-        half.list.as_ref().map(|list| {
-            (
-                Buffer::from_slice(Memory::Device(0), &list.bytes()).unwrap(),
-                list.wide,
-            )
-        })
+        half.list
+            .as_ref()
+            .filter(|list| list.on_device)
+            .map(|list| {
+                (
+                    Buffer::from_slice(Memory::Device(0), &list.bytes()).unwrap(),
+                    list.wide,
+                )
+            })
     });
     let [to, from] = Side::BOTH.map(|side| {
         case.selection(side, || {

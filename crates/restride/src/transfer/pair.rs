@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use crate::operation::{Operation, check_conversion};
 use crate::plan::{Alignment, End};
-use crate::selection::Pattern;
+use crate::selection::{Pattern, Typed};
 use crate::view::Checked;
 use crate::{Error, Reduction, Result, Scalar, Selection, Side};
 
@@ -111,8 +111,13 @@ impl<'a> Pair<'a> {
             reduction.check(scalar)?;
             check_whole_scalars(dst, Side::Destination, scalar)?;
         }
-        if !is_packed(src, dst) {
-            check_whole_scalars(src, Side::Source, types[0])?;
+        // Engines read each number of the source in one piece.
+        match (&types[..], &dst.pattern) {
+            ([_, _, ..], Pattern::Typed(typed)) if !lines_up(typed, src) => {
+                return Err(Error::ScalarsOutOfStep);
+            }
+            ([scalar], _) => check_whole_scalars(src, Side::Source, *scalar)?,
+            _ => {}
         }
         self.terms.operation = Operation::Accumulate(reduction);
         self.terms.scalar = (types.len() == 1).then(|| types[0]);
@@ -143,6 +148,14 @@ fn check_whole_scalars(selection: &Selection<'_>, side: Side, scalar: Scalar) ->
     is_whole
         .then_some(())
         .ok_or(Error::SplitScalar { side, scalar })
+}
+
+/// Whether no number of `dst`, which has several types, is split across runs of `src`.
+fn lines_up(dst: &Typed, src: &Selection<'_>) -> bool {
+    match &src.pattern {
+        Pattern::Array(array) => array.run() == array.bytes(),
+        Pattern::Typed(src) => src.instances.node.is_contiguous() || dst.has_boundaries_of(src),
+    }
 }
 
 /// Two arrays agree in shape and element; anything else, in size. Sizes count `units` bytes.

@@ -12,7 +12,8 @@ on_host_and_gpu!(
     a_struct_accumulates_member_by_member,
     an_overlapping_sum_reads_first,
     weights_and_images_convert_on_the_way,
-    what_does_not_fit_is_refused
+    what_does_not_fit_is_refused,
+    a_source_must_not_split_the_numbers
 );
 
 fn a_struct_accumulates_member_by_member(kinds: &[Memory]) {
@@ -154,6 +155,54 @@ fn what_does_not_fit_is_refused(kinds: &[Memory]) {
         assert_eq!(
             (floats.to_vec().unwrap(), whole.to_vec().unwrap()),
             (vec![0.0; 2], vec![0, 1])
+        );
+    }
+}
+
+fn a_source_must_not_split_the_numbers(kinds: &[Memory]) {
+    let members = |scalars: [Scalar; 2], second| {
+        Layout::structure(&[1, 1], &[0, second], &scalars.map(Layout::scalar)).unwrap()
+    };
+    let (padded, spread) = (
+        members([Scalar::U8, Scalar::I32], 4),
+        members([Scalar::U8, Scalar::I32], 8),
+    );
+    let swapped = members([Scalar::I32, Scalar::U8], 8);
+    let two = |layout| Selection::typed(layout, 2, 0).unwrap();
+    let every_other = |len| Selection::from(Strided::new(1, &[len], &[2], 0).unwrap());
+    let split = Error::SplitScalar {
+        side: Side::Source,
+        scalar: Scalar::I32,
+    };
+    for &memory in kinds {
+        let (mut dst, src) = (
+            Buffer::<u8>::zeroed(memory, 16).unwrap(),
+            Buffer::from_slice(memory, &(0..24).collect::<Vec<u8>>()).unwrap(),
+        );
+        let mut sum = |to, from| {
+            Transfer::new(ViewMut::new(&mut dst, to)?, View::new(&src, from)?)?
+                .accumulate(Reduction::Sum)?
+                .run()
+        };
+        assert_eq!(
+            sum(two(&padded), two(&swapped)),
+            Err(Error::ScalarsOutOfStep)
+        );
+        assert_eq!(
+            sum(two(&padded), every_other(10)),
+            Err(Error::ScalarsOutOfStep)
+        );
+        assert_eq!(
+            sum(
+                Selection::typed(&Layout::scalar(Scalar::I32), 2, 0).unwrap(),
+                every_other(8)
+            ),
+            Err(split.clone())
+        );
+        sum(two(&padded), two(&spread)).unwrap();
+        assert_eq!(
+            dst.to_vec().unwrap(),
+            [0, 0, 0, 0, 8, 9, 10, 11, 12, 0, 0, 0, 20, 21, 22, 23]
         );
     }
 }

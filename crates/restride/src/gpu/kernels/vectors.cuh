@@ -34,14 +34,20 @@ INLINE uint4 realign(uint4 low, uint4 high, u32 shift) {
     return from_lanes(lanes);
 }
 
-// The bytes of an aligned vector that lie within the source's span, with zeros for the rest.
-__device__ __noinline__ uint4 load_at_edge(const u8* aligned, const u8* begin, const u8* end) {
-    u64 low = 0, high = 0;
+// An aligned vector that sticks out of the source's span; the nearest byte inside stands in for
+// those outside. No byte is loaded conditionally: NVRTC 13.0 can schedule that so that a skipped
+// one leaves stale bits in its neighbours.
+INLINE uint4 load_at_edge(const u8* aligned, const u8* begin, const u8* end) {
+    const int first = aligned < begin ? (int)(begin - aligned) : 0;
+    const int last = end - aligned < 16 ? (int)(end - aligned) - 1 : 15;
+    uint4 vector = make_uint4(0, 0, 0, 0);
+#pragma unroll 1
     for (int b = 0; b < 16; ++b) {
-        u64 byte = aligned + b >= begin && aligned + b < end ? aligned[b] : 0;
-        (b < 8 ? low : high) |= byte << (b % 8 * 8);
+        vector = make_uint4(__funnelshift_r(vector.x, vector.y, 8), __funnelshift_r(vector.y, vector.z, 8),
+                            __funnelshift_r(vector.z, vector.w, 8),
+                            __funnelshift_r(vector.w, aligned[min(max(b, first), last)], 8));
     }
-    return make_uint4((u32)low, (u32)(low >> 32), (u32)high, (u32)(high >> 32));
+    return vector;
 }
 
 // Bytes `at` to `at + 16` of a row, read as the aligned vectors around them. Bytes outside the

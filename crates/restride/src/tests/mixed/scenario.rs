@@ -128,6 +128,16 @@ impl Builder<'_> {
         operand
     }
 
+    fn packed(&mut self, len: usize) -> Operand {
+        let (buffer, offset) = self.place(Side::Source, 0..len as isize);
+        let selection = Strided::new(1, &[len], &[1], offset).unwrap().into();
+        Operand {
+            selection,
+            bytes: (offset as usize..offset as usize + len).collect(),
+            buffer,
+        }
+    }
+
     /// A datatype and a count that is fit to be a destination.
     fn datatype(&mut self) -> ((Layout, typemap::TypeMap), usize) {
         loop {
@@ -191,7 +201,7 @@ impl Builder<'_> {
                 let dst = self.typed(Side::Destination, &datatype, count, range.clone());
                 let src = match self.dice.below(2) {
                     0 => self.typed(Side::Source, &datatype, count, range),
-                    _ => self.array_of(Side::Source, Scalar::Byte, range.len()),
+                    _ => self.packed(range.len()),
                 };
                 (Operation::Accumulate(reduction), [dst, src])
             }
