@@ -98,19 +98,20 @@ pub(super) fn request(pairs: &[&Pair<'_>]) -> Request {
     let [(dst_table, dst_start), (src_table, src_start)] = Side::BOTH.map(|side| {
         let keep_scalars =
             side == Side::Destination && matches!(operation, Operation::Accumulate(_));
-        match &walks[..] {
-            [only] => match &only[side as usize] {
-                Walk::Typed(typed) => {
-                    return (
-                        Some(SharedTable::of_layout(&typed.layout, keep_scalars)),
-                        typed.range.start as isize,
-                    );
-                }
-                Walk::Nest(nest, _) if nest.axes.is_empty() && !is_mixed => {
-                    return (None, nest.offset(side));
-                }
-                Walk::Nest(..) => {}
-            },
+        match walks
+            .first()
+            .filter(|_| walks.len() == 1)
+            .map(|only| &only[side as usize])
+        {
+            Some(Walk::Typed(typed)) => {
+                return (
+                    Some(SharedTable::of_layout(&typed.layout, keep_scalars)),
+                    typed.range.start as isize,
+                );
+            }
+            Some(Walk::Nest(nest, _)) if nest.axes.is_empty() && !is_mixed => {
+                return (None, nest.offset(side));
+            }
             _ => {}
         }
         let parts: Vec<_> = walks

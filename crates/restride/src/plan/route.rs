@@ -8,8 +8,11 @@ use super::step::Step;
 use crate::Memory;
 use crate::operation::Operation;
 
+const PAGE: usize = 4096;
+
 /// What a copy does, as plain data.
 #[derive(Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "the large one is the common one")]
 pub(crate) enum Route {
     Empty,
     Direct(Step),
@@ -68,19 +71,23 @@ impl Route {
             return Route::Direct(direct);
         }
         // Each piece that a kernel writes is a transaction of its own on the link, where the CPU
-        // pays by the cache line. A kernel's reads merge, so it always wins those.
+        // pays by the cache line. A kernel's reads merge, unless each is on a page of its own.
         let piece = request.piece(host);
         let pieces = request.bytes_of(host) / piece;
-        let share_lines = request.packed.is_some()
-            || nest.span(host, &request.bounds).len() / pieces < CACHE_LINE;
+        let spacing = if request.packed.is_some() {
+            0
+        } else {
+            nest.span(host, &request.bounds).len().div_ceil(pieces)
+        };
+        let suits_cpu = spacing >= PAGE || (host == Side::Destination && spacing < CACHE_LINE);
         let is_scattered =
-            share_lines && piece < sizes.link_piece && pieces >= sizes.link_short_pieces;
+            suits_cpu && piece < sizes.link_piece && pieces >= sizes.link_short_pieces;
         // A kernel would bring the old values over the link and take them back.
         let accumulates = request
             .packed
             .as_ref()
             .is_some_and(|packed| matches!(packed.operation, Operation::Accumulate(_)));
-        if host == Side::Destination && (is_scattered || accumulates) {
+        if is_scattered || (host == Side::Destination && accumulates) {
             return through_cpu();
         }
         let repeats_reads = host == Side::Source && nest.axes.iter().any(Axis::is_broadcast);

@@ -36,7 +36,7 @@ pub(crate) enum Engine {
         pass: GpuPass,
         /// The same on the CPU, for the interpreter.
         #[cfg(test)]
-        twin: CpuPass,
+        twin: Box<CpuPass>,
     },
 }
 
@@ -79,14 +79,14 @@ impl Step {
                     gpu,
                     pass: GpuPass::new(&pass(&request, packed), reach, machine),
                     #[cfg(test)]
-                    twin: CpuPass::new(
+                    twin: Box::new(CpuPass::new(
                         &pass(&request, packed),
                         Options {
                             threads: 1,
                             simd: machine.simd,
                             streaming: false,
                         },
-                    ),
+                    )),
                 },
             },
             None if nest.axes.is_empty() || has_huge_runs() => Engine::Driver { gpu },

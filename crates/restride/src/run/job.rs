@@ -95,10 +95,11 @@ impl Job {
     /// Uploads the lists and tables that kernels read. The binding is valid while this job and the
     /// transfer's memory live.
     pub fn bind(&mut self, drive: Drive) -> Result<Binding> {
-        let readers = self
-            .is_needed_while_running()
-            .then(|| self.task.route(drive).readers())
-            .unwrap_or_default();
+        let readers = if self.is_needed_while_running() {
+            self.task.route(drive).readers()
+        } else {
+            Readers::default()
+        };
         let reporter = |(side, operand): (usize, &Operand)| match operand.list {
             Some(Entries::Device(_)) => readers.lists[side].or(readers.tables[side].flatten()),
             _ => None,

@@ -13,7 +13,6 @@ mod on_hardware;
 mod routes;
 mod runtime;
 #[path = "../../../restride-layout/tests/support/typemap.rs"]
-#[allow(dead_code, reason = "shared with the layout crate")]
 pub(crate) mod typemap;
 
 use proptest::prelude::*;

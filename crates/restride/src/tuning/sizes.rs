@@ -42,7 +42,7 @@ sizes! {
     shifted_word: Threshold = 4, 0..=8;
     /// The same, over the link.
     link_shifted_word: Threshold = 8, 0..=8;
-    /// The CPU writes pinned memory in pieces shorter than this that share cache lines...
+    /// The CPU takes pinned pieces shorter than this that are a page apart, or written close...
     link_piece: Threshold = 32, 0..=ANY;
     /// ...if there are at least this many of them.
     link_short_pieces: Threshold = 32 << 10, 0..=ANY;

@@ -89,9 +89,12 @@ fn each_kind_of_layout_gets_its_route() {
 }
 
 #[test]
-fn the_cpu_writes_short_pieces_of_pinned_memory() {
+fn the_cpu_takes_scattered_pieces_of_pinned_memory() {
     let fields = ints(&[1 << 20, 8]).range(1, 0..3).unwrap();
     let said = explain(&fields, Memory::Pinned, dense_like(&fields), GPU).unwrap();
+    assert_eq!(said.route, "pipeline");
+    let column = ints(&[1 << 20, 1024]).range(1, 0..1).unwrap();
+    let said = explain(dense_like(&column), GPU, &column, Memory::Pinned).unwrap();
     assert_eq!(said.route, "pipeline");
 }
 
