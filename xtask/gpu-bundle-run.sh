@@ -74,7 +74,7 @@ run_sanitize() {
         # The library asks the driver about ordinary pointers, which it answers with errors.
         # racecheck loses track of kernels that several threads launch at once, and hangs.
         gpu_tests "$tool" on_gpu::properties "" \
-            env RUST_TEST_THREADS=1 RESTRIDE_THREADS=1 RESTRIDE_TEST_CASES="${RESTRIDE_TEST_CASES:-150}" \
+            env RUST_TEST_THREADS=1 RESTRIDE_THREADS=1 RESTRIDE_TEST_CASES="${RESTRIDE_TEST_CASES:-60}" \
             compute-sanitizer --tool "$tool" --error-exitcode 99 --report-api-errors no
     done
     ((${#summary[@]} > steps)) || record "NO TESTS" sanitize

@@ -91,6 +91,7 @@ regions!(Region by readable from &'a CudaSlice<T>, &'a CudaView<'_, T>, &'a Cuda
 regions!(RegionMut by writable from &'a mut CudaSlice<T>, &'a mut CudaViewMut<'_, T>);
 
 /// Takes the slice over without waiting: work on the buffer comes after the slice's earlier uses.
+/// An error drops the slice; converting a reference to a [`Region`] first finds it without that.
 impl<T: Pod> TryFrom<CudaSlice<T>> for Buffer<T> {
     type Error = Error;
 

@@ -82,7 +82,7 @@ impl Elements {
         }
     }
 
-    pub fn untyped(len: usize) -> Elements {
+    fn untyped(len: usize) -> Elements {
         Elements {
             size: 1,
             len,

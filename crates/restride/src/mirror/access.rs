@@ -33,6 +33,14 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
     /// Overwrites the whole array, at a new shape of the same rank. The host's memory is reused if
     /// it is large enough. If allocating fails, the array keeps its shape and values.
     pub fn replace_on_host(&mut self, shape: &[usize]) -> Result<HostWrite<'_, T>> {
+        let state = self.state.get_mut();
+        state.check_reach(Place::Host)?;
+        // Whatever the wait reports must come before the shape changes.
+        state
+            .serving(Place::Host)
+            .buffer
+            .iter()
+            .try_for_each(|held| held.wait_on_host(crate::memory::Access::Write))?;
         self.resize(Place::Host, shape, None)?;
         self.overwrite_on_host(..)
     }
@@ -45,6 +53,12 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 
     fn on_host(&self, mode: Mode, window: Window) -> Result<Located> {
         let window = window.within(&self.shape)?;
+        if matches!(mode, Mode::Read) {
+            // Outside the lock, so that other readers can go on using the device.
+            let uses = self.state.lock().before_host_read(&window);
+            uses.iter()
+                .try_for_each(|(keeper, access)| keeper.wait(*access))?;
+        }
         self.state.lock().access_on_host(mode, &window)
     }
 

@@ -27,7 +27,8 @@ use crate::memory::{Access, Keeper};
 use crate::{Buffer, Device, Error, Memory, Result};
 
 /// An array that the host and a device both use. Elements move only when the side that asks for
-/// them has stale ones, and then only those in the [`Window`] that it asks for.
+/// them has stale ones, and then only those in the [`Window`] that it asks for. The exception is
+/// that a side remembers 256 separate stale blocks; beyond that, any access moves the smallest early.
 ///
 /// ```
 /// use restride::{Buffer, Device, Mirrored, Stream};
@@ -111,7 +112,17 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
         shape: &[usize],
         order: &[usize],
     ) -> Result<Mirrored<T>> {
-        let buffer = elements.into();
+        Mirrored::adopt_from(device, &mut elements.into(), shape, order)
+    }
+
+    /// As [`Mirrored::adopt_in_order`], leaving `buffer` empty. After an error it is unchanged,
+    /// whereas the other forms drop what they were given.
+    pub fn adopt_from(
+        device: &Device,
+        buffer: &mut Buffer<T>,
+        shape: &[usize],
+        order: &[usize],
+    ) -> Result<Mirrored<T>> {
         let (memory, len) = (buffer.memory(), buffer.len());
         let mut array = Mirrored::unallocated(device, shape, order)?;
         let state = array.state.get_mut();
@@ -132,7 +143,7 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
             }
         }
         array.adopted = Arc::downgrade(buffer.keeper());
-        state.serving(Place::Host).buffer = Some(buffer);
+        state.serving(Place::Host).buffer = Some(std::mem::replace(buffer, Vec::new().into()));
         Ok(array)
     }
 
@@ -190,6 +201,7 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 
     /// As [`Mirrored::take_buffer`], and gives the `Vec` that was adopted, or else a copy.
     pub fn take_vec(&mut self) -> Result<Vec<T>> {
+        self.wait()?;
         self.take_with(Buffer::take_vec)
     }
 

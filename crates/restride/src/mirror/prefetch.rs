@@ -21,7 +21,7 @@ impl Prefetcher {
     /// Fetches to the stream's GPU in its order, or else to the host at once, and says whether it
     /// did. This is only a hint, so a failure is logged and the access goes on.
     pub fn fetch(&mut self, window: &Located, stream: Option<&Stream>) -> bool {
-        let Located { extent, layout } = window;
+        let Located { extent, layout, .. } = window;
         let Some(Memory::Managed(owner)) = extent.memory else {
             return false;
         };

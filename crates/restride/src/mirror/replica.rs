@@ -3,8 +3,7 @@
 use bytemuck::Pod;
 
 use super::window::Block;
-use crate::memory::Elements;
-use crate::memory::Extent;
+use crate::memory::{Elements, Extent};
 use crate::{Buffer, Memory, Region, RegionMut, Result, Stream, Strided, View, ViewMut};
 
 pub(super) struct Replica<T> {
@@ -20,6 +19,7 @@ pub(super) struct Replica<T> {
 /// A window's place in memory.
 #[derive(Debug)]
 pub(super) struct Located {
+    elements: Elements,
     /// From the window's first element to the end of its last, gaps included.
     pub extent: Extent,
     /// Its offset is 0.
@@ -85,7 +85,11 @@ impl<T: Pod + Send> Replica<T> {
         extent.address += part.offset() as usize;
         extent.len = part.span().len();
         let layout = Strided::new(size_of::<T>(), part.shape(), part.strides(), 0)?;
-        Ok(Located { extent, layout })
+        Ok(Located {
+            extent,
+            layout,
+            elements: Elements::of::<T>(0),
+        })
     }
 }
 
@@ -94,13 +98,13 @@ impl Located {
 
     /// The caller bounds the lifetime by a borrow of the window.
     pub fn view<'a>(&self) -> View<'a> {
-        let span = Region::new(self.extent.clone(), Elements::untyped(self.extent.len));
+        let span = Region::new(self.extent.clone(), self.elements);
         View::new(span, &self.layout).expect(Located::FITS)
     }
 
     /// The caller bounds the lifetime by a unique borrow of the window.
     pub fn view_mut<'a>(&self) -> ViewMut<'a> {
-        let span = RegionMut::new(self.extent.clone(), Elements::untyped(self.extent.len));
+        let span = RegionMut::new(self.extent.clone(), self.elements);
         ViewMut::new(span, &self.layout).expect(Located::FITS)
     }
 }

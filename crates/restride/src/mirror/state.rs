@@ -7,7 +7,7 @@ use super::prefetch::Prefetcher;
 use super::replica::{Located, Replica, dense_in_order};
 use super::validity::{Mode, Move, Place, Validity};
 use super::window::Block;
-use crate::memory::Access;
+use crate::memory::{Access, Uses};
 use crate::{Error, Memory, Result, Stream, View, ViewMut, copy};
 
 pub(super) struct State<T> {
@@ -25,6 +25,26 @@ impl<T: Pod + Send> State<T> {
     pub fn serving(&mut self, place: Place) -> &mut Replica<T> {
         let place = self.single.map_or(place, |_| Place::Device);
         &mut self.replicas[place as usize]
+    }
+
+    /// The work that a host read of `window` would wait for.
+    pub fn before_host_read(&self, window: &Block) -> Uses {
+        let is_stale = self
+            .validity
+            .stale_on(Place::Host)
+            .iter()
+            .any(|block| block.overlap(window).is_some());
+        let waits = is_stale || matches!(self.single, Some(Memory::Managed(_)));
+        let replicas = self
+            .replicas
+            .iter()
+            .zip([Access::Write, Access::Read])
+            .filter(|_| waits);
+        replicas
+            .filter_map(|(replica, access)| {
+                Some((replica.buffer.as_ref()?.keeper().clone(), access))
+            })
+            .collect()
     }
 
     /// Makes `window` ready for the host, and waits for the work that is in the way.

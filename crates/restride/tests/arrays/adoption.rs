@@ -1,6 +1,6 @@
 //! Adopting host memory, and taking it back.
 
-use restride::{Buffer, Error, Memory, Mirrored, PinnedVec, copy};
+use restride::{Buffer, Device, Error, Memory, Mirrored, PinnedVec, copy};
 
 use crate::support::{Rig, on_host_and_gpu};
 
@@ -77,4 +77,26 @@ fn a_host_pointer_is_used_in_place_and_never_freed(rig: &Rig) {
     array.wait().unwrap();
     drop(array);
     assert_eq!(values, [7, 2]);
+}
+
+#[test]
+fn a_refused_adoption_can_leave_the_elements() {
+    let (host, mut buffer) = (Device::host(), Buffer::from(vec![1, 2, 3]));
+    assert!(Mirrored::adopt_from(&host, &mut buffer, &[4], &[0]).is_err());
+    let mut array = Mirrored::adopt_from(&host, &mut buffer, &[3], &[0]).unwrap();
+    assert_eq!(
+        (buffer.len(), array.take_vec().unwrap()),
+        (0, vec![1, 2, 3])
+    );
+}
+
+#[test]
+fn a_window_keeps_the_type_of_its_numbers() {
+    let array = Mirrored::adopt(&Device::host(), vec![1_u8, 200], &[2]).unwrap();
+    let (window, mut floats) = (array.read_on_host(..).unwrap(), vec![0.0_f32; 2]);
+    restride::Transfer::converting(&mut floats, &window)
+        .unwrap()
+        .run()
+        .unwrap();
+    assert_eq!(floats, [1.0, 200.0]);
 }
