@@ -73,6 +73,7 @@ run_sanitize() {
     for tool in memcheck racecheck; do
         # The library asks the driver about ordinary pointers, which it answers with errors.
         # racecheck loses track of kernels that several threads launch at once, and hangs.
+        # It also stalls in `on_streams` with 100 cases, for a reason that is not known.
         gpu_tests "$tool" on_gpu::properties "" \
             env RUST_TEST_THREADS=1 RESTRIDE_THREADS=1 RESTRIDE_TEST_CASES="${RESTRIDE_TEST_CASES:-60}" \
             compute-sanitizer --tool "$tool" --error-exitcode 99 --report-api-errors no
