@@ -6,9 +6,9 @@ use crate::operation::{self, Operation, scalar_code};
 use crate::packed::Member;
 use crate::plan::kernel::arguments::{GENERAL_AXES, SPECIALISED_AXES};
 use crate::plan::kernel::class::{
-    BOX_RESIDENT, Class, EDGE_WORDS, Elements, Kind, MOST_PIECES, MOST_POSITIONS, MOST_ROWS,
-    RECORD_THREADS, RECORD_UNROLL, ROWS_UNROLL, Reading, SHIFTED_UNROLL, STRETCH, box_loads,
-    tile_words,
+    BOX_RESIDENT, Class, EDGE_WORDS, Elements, Kind, LINK_LINE, MOST_PIECES, MOST_POSITIONS,
+    MOST_ROWS, RECORD_THREADS, RECORD_UNROLL, ROWS_UNROLL, Reading, SHIFTED_UNROLL, STRETCH,
+    box_loads, tile_words,
 };
 
 /// The name of the kernel in every source.
@@ -30,6 +30,10 @@ pub(crate) fn source(class: Class) -> String {
         Kind::ShiftedRows => (
             include_str!("kernels/shifted_rows.cu"),
             vec![("UNROLL", SHIFTED_UNROLL)],
+        ),
+        Kind::PulledRows { word } => (
+            include_str!("kernels/pulled_rows.cu"),
+            vec![("WORD", word), ("UNROLL", ROWS_UNROLL), ("LINE", LINK_LINE)],
         ),
         Kind::VectorTile {
             element,

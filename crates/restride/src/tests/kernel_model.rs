@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::interpreter::{World, entry};
 use crate::plan::kernel::Launch;
 use crate::plan::kernel::arguments::{Divisor, SPECIALISED_AXES};
-use crate::plan::kernel::class::{EDGE_WORDS, Kind, tile_words};
+use crate::plan::kernel::class::{EDGE_WORDS, Kind, LINK_LINE, tile_words};
 use crate::run::Binding;
 
 /// Destination and source.
@@ -37,6 +37,7 @@ pub fn run(world: &World, gpu: u32, launch: &Launch, binding: &Binding) {
             Kind::Rows { word } => model.word(item, word as i64),
             Kind::General => model.word(item, launch.shape.word.into()),
             Kind::ShiftedRows => model.shifted_vector(item),
+            Kind::PulledRows { word } => model.pulled_vector(item, word as i64),
             Kind::VectorTile {
                 element,
                 x_vectors,
@@ -139,13 +140,22 @@ impl Model<'_> {
         Some(())
     }
 
-    fn shifted_vector(&self, mut item: u64) -> Option<()> {
+    fn shifted_vector(&self, item: u64) -> Option<()> {
+        self.vector(item, |row| self.address(0, row) % 16, 1)
+    }
+
+    fn pulled_vector(&self, item: u64, word: i64) -> Option<()> {
+        self.vector(item, |row| self.address(1, row) % LINK_LINE as i64, word)
+    }
+
+    /// One of a row's vectors, which start `lead` bytes before it.
+    fn vector(&self, mut item: u64, lead: impl Fn(Offsets) -> i64, word: i64) -> Option<()> {
         let shape = &self.launch.shape;
         let at = self.split(&mut item, &shape.x_items) * 16;
         let row = self.locate(item, 0..shape.rank)?;
-        let at = at - self.address(0, row) % 16;
+        let at = at - lead(row);
         let (from, to) = (at.max(0), (at + 16).min(shape.x_len as i64));
-        (from < to).then(|| self.copy(sum(&[row, [from; 2]]), to - from, 1))
+        (from < to).then(|| self.copy(sum(&[row, [from; 2]]), to - from, word))
     }
 
     /// A tile's column, its row and its plane.

@@ -98,7 +98,7 @@ fn any_layouts() {
 
 #[test]
 fn rows() {
-    check_family(Family::Rows, &["Rows", "ShiftedRows"]);
+    check_family(Family::Rows, &["Rows", "ShiftedRows", "PulledRows"]);
 }
 
 #[test]

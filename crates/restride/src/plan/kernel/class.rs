@@ -34,6 +34,9 @@ pub(crate) const ROWS_UNROLL: usize = 4;
 /// The same when rows are shifted, which takes two loads for each.
 pub(crate) const SHIFTED_UNROLL: usize = 2;
 
+/// The link carries reads of whole, aligned lines of this size fastest.
+pub(crate) const LINK_LINE: usize = 128;
+
 /// Threads in a block of the records kernel.
 pub(crate) const RECORD_THREADS: usize = 256;
 /// Records that each of them has in flight.
@@ -53,6 +56,9 @@ pub(crate) enum Kind {
         word: usize,
     },
     ShiftedRows,
+    PulledRows {
+        word: usize,
+    },
     VectorTile {
         element: usize,
         x_vectors: usize,
@@ -199,7 +205,7 @@ impl Class {
 
     pub fn family(self) -> &'static str {
         match self.kind {
-            Kind::Rows { .. } | Kind::ShiftedRows => "rows",
+            Kind::Rows { .. } | Kind::ShiftedRows | Kind::PulledRows { .. } => "rows",
             Kind::VectorTile { .. } | Kind::WordTile { .. } | Kind::BoxTile { .. } => "tile",
             Kind::Shuffle { .. } => "shuffle",
             Kind::Elements(_) => "elements",
@@ -222,6 +228,7 @@ impl fmt::Display for Class {
         write!(f, "{} kernel (", self.family())?;
         match self.kind {
             Kind::Rows { word } | Kind::WordTile { word } => write!(f, "{word}-byte words, "),
+            Kind::PulledRows { word } => write!(f, "whole lines into {word}-byte words, "),
             Kind::BoxTile { word } => write!(f, "boxes of {word}-byte words, "),
             Kind::ShiftedRows | Kind::Runs => write!(f, "{}, ", access(true)),
             Kind::VectorTile {

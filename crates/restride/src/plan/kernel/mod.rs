@@ -15,10 +15,11 @@ use restride_layout::{Axis, Side};
 
 use self::arguments::{BoxShape, Divisor, SPECIALISED_AXES, Shape};
 pub(crate) use self::batch::Launches;
-use self::class::{Class, Kind, ROWS_UNROLL, Reading, SHIFTED_UNROLL};
+use self::class::{Class, Kind, LINK_LINE, ROWS_UNROLL, Reading, SHIFTED_UNROLL};
 use self::plane::Plane;
 use self::tile::Fit;
 use super::request::{Machine, Request, VECTOR};
+use crate::Memory;
 use crate::tuning::Sizes;
 
 /// The bound that the rows and general kernels are compiled for.
@@ -31,6 +32,8 @@ const LONG_RUN: usize = 64;
 const BROAD_EDGE: usize = 256;
 /// A run of this many narrow words is worth shifting into vectors.
 const SHIFTED_RUN: usize = 32;
+/// From this length on, a run in pinned memory gains from being read in whole lines.
+const PULLED_RUN: usize = 512;
 /// Narrower words leave most of each access unused.
 pub(crate) const EFFICIENT_WORD: usize = 4;
 /// The unit in which a GPU reads and writes its memory.
@@ -113,7 +116,7 @@ impl Launch {
     pub fn fills_link(&self) -> bool {
         match self.class.kind {
             Kind::Rows { .. } | Kind::General => usize::from(self.shape.word) >= EFFICIENT_WORD,
-            Kind::ShiftedRows => true,
+            Kind::ShiftedRows | Kind::PulledRows { .. } => true,
             Kind::Elements(elements) => elements.reading == Reading::Words { channels: 1 },
             _ => false,
         }
@@ -173,8 +176,17 @@ fn by_rows(
     } else {
         sizes.shifted_word
     };
+    let pulls = request.end(Side::Source).memory == Memory::Pinned;
     let (kind, x_items, per_thread) = if is_general {
         (Kind::General, nest.run / word, 1)
+    } else if pulls && word < VECTOR && nest.run >= PULLED_RUN {
+        let head = LINK_LINE - request.word(Side::Source, |_| true);
+        let lines = (head + nest.run).div_ceil(LINK_LINE);
+        (
+            Kind::PulledRows { word },
+            lines * LINK_LINE / VECTOR,
+            ROWS_UNROLL,
+        )
     } else if word <= widest_shifted && nest.run >= SHIFTED_RUN * word {
         let head = VECTOR - request.word(Side::Destination, |_| true);
         (
@@ -215,6 +227,7 @@ pub(crate) fn all_classes() -> Vec<Class> {
     let rows = [1, 2, 4, 8, 16]
         .map(|word| Kind::Rows { word })
         .into_iter()
+        .chain([1, 2, 4, 8].map(|word| Kind::PulledRows { word }))
         .chain([Kind::ShiftedRows]);
     let boxes = [1, 2, 4, 8, 16].map(|word| Kind::BoxTile { word });
     let kinds = rows
