@@ -128,19 +128,14 @@ pub fn search_for(size: &str) -> Option<Search> {
                 [up, down, pack("hd", interior(size * MIB)).queued()]
             }),
         ),
-        "lane_bytes" => Search::new(
-            &mib(&[12, 24, 48, 96, 192]),
-            [[16, 32, 64, 128].map(|size| pack("hd", interior(size * MIB)))],
-        ),
-        "upload_chunk" => Search::new(
-            &kib(&[512, 1024, 2048, 4096, 8192]),
-            [large_views().map(|view| pack("hd", view))],
+        "blocking_chunk" => Search::new(
+            &mib(&[1, 2, 4, 8, 16]),
+            large_views().map(|view| both_ways('h', view)),
         ),
         "queued_chunk" => Search::new(
             &mib(&[2, 4, 8, 16]),
             [
                 both_ways('h', interior(128 * MIB)).map(Probe::queued),
-                large_views().map(|view| unpack("dh", view)),
                 both_ways('p', transposed(64 * MIB, 4)),
             ],
         ),

@@ -23,9 +23,9 @@ pub(crate) use cursor::{List, Place, divide};
 pub(crate) use pattern::{Field, Pattern};
 pub(crate) use program::{Options, Program, TRAFFIC_PER_THREAD};
 pub(crate) use runs::Series;
-pub(crate) use share::{piece_count, share};
+pub(crate) use share::{Part, piece_count, share};
 pub(crate) use simd::Simd;
-pub(crate) use team::Team;
+pub(crate) use team::{Team, spin_briefly};
 pub use thread_limit::set_threads;
 pub(crate) use thread_limit::{MAX_THREADS, thread_limit};
 

@@ -6,7 +6,7 @@ use restride_layout::{LIST_SLOTS, Nest, Side};
 
 use super::cursor::{Binding, List, Place};
 use super::kernel::Choice;
-use super::share::{piece_count, share};
+use super::share::{Part, piece_count, share};
 use super::thread_limit::MAX_THREADS;
 use super::vector::fence_streams;
 use super::{LINE, Simd};
@@ -100,6 +100,22 @@ impl Program {
     /// - Each list that an axis names has an entry for each of its positions.
     /// - The CPU runs the instruction set in the options.
     pub(crate) unsafe fn run(&self, dst: *mut u8, src: *const u8, lists: &[List; LIST_SLOTS]) {
+        // SAFETY: the function's contract.
+        unsafe { self.run_part(dst, src, lists, None) }
+    }
+
+    /// Copies `part` on this thread, or else everything on the program's threads.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Program::run`], for the bytes of the part.
+    pub(crate) unsafe fn run_part(
+        &self,
+        dst: *mut u8,
+        src: *const u8,
+        lists: &[List; LIST_SLOTS],
+        part: Option<Part>,
+    ) {
         let origin = Place { dst, src }.offset(self.dst_offset, self.src_offset);
         let binding = &Binding { origin, lists };
         let copy = |units: Range<usize>| {
@@ -109,10 +125,10 @@ impl Program {
                 fence_streams();
             }
         };
-        if self.threads == 1 {
-            copy(0..self.units);
-        } else {
-            share(self.threads, self.units, self.piece, &copy);
+        match part {
+            Some(part) => part.of(self.units, 1).into_iter().for_each(copy),
+            None if self.threads == 1 => copy(0..self.units),
+            None => share(self.threads, self.units, self.piece, &copy),
         }
     }
 }

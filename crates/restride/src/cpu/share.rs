@@ -17,6 +17,22 @@ static TEAM: Team = Team::new("restride-copy");
 #[repr(align(64))]
 struct Claimed(AtomicUsize);
 
+/// One of `parts` about equal parts of some work, for a caller that has threads of its own.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Part {
+    pub number: usize,
+    pub parts: usize,
+}
+
+impl Part {
+    /// Its share of `0..units`, which starts on a multiple of `grain`; none if that is empty.
+    pub fn of(self, units: usize, grain: usize) -> Option<Range<usize>> {
+        let grains = units.div_ceil(grain);
+        let start = |number: usize| units.min(grains * number / self.parts * grain);
+        Some(start(self.number)..start(self.number + 1)).filter(|range| !range.is_empty())
+    }
+}
+
 /// How many pieces `threads` should share, for work that touches `traffic` bytes of cache lines.
 pub(crate) fn piece_count(traffic: usize, threads: usize) -> usize {
     (traffic / TRAFFIC_PER_PIECE / threads).max(PIECES_PER_THREAD) * threads

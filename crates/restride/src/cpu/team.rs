@@ -234,7 +234,7 @@ impl Job<'_> {
 }
 
 /// Spins until `ready` holds or [`LINGER`] has passed.
-fn spin_briefly(ready: impl Fn() -> bool) {
+pub(crate) fn spin_briefly(ready: impl Fn() -> bool) {
     let start = Instant::now();
     while !ready() && start.elapsed() < LINGER {
         spin_loop();

@@ -33,6 +33,8 @@ struct State {
     /// How often slabs have been freed.
     releases: u64,
     waiters: usize,
+    /// The unit, counted over all slabs, that follows the latest lease of [`Arena::take_next`].
+    next: usize,
 }
 
 impl State {
@@ -78,7 +80,14 @@ impl Arena {
 
     /// Up to `wanted` leases of `bytes`, which must fit a slab, and no more than half of what is
     /// free, so that others get some too. If there is room for none, this waits for one.
-    pub fn lease_some(self: &Arc<Self>, bytes: usize, wanted: usize) -> Result<Vec<Lease>> {
+    ///
+    /// Successive leases go round at least `ring` bytes if that costs nobody a wait.
+    pub fn lease_some(
+        self: &Arc<Self>,
+        bytes: usize,
+        wanted: usize,
+        ring: usize,
+    ) -> Result<Vec<Lease>> {
         let leased: u32 = self
             .state
             .lock()
@@ -90,6 +99,10 @@ impl Arena {
         let wanted = wanted.min(share.max(1));
         let mut leases = Vec::with_capacity(wanted);
         while leases.len() < wanted {
+            if let Some(lease) = self.take_next(bytes, ring) {
+                leases.push(lease);
+                continue;
+            }
             match self.take(bytes, leases.is_empty()) {
                 Ok(Some(lease)) => leases.push(lease),
                 Err(error) if leases.is_empty() => return Err(error),
@@ -151,6 +164,26 @@ impl Arena {
         units > 0
     }
 
+    /// The first free place after the latest one that it gave, in an arena of `ring` bytes or more.
+    fn take_next(self: &Arc<Self>, bytes: usize, ring: usize) -> Option<Lease> {
+        let ring = self.most_units.min(ring / self.unit_bytes);
+        if ring == 0 {
+            return None;
+        }
+        let count = self.units_for(bytes);
+        let mut state = self.state.lock();
+        let next = state.next;
+        let (lease, place) = self.find(&mut state, count, next).or_else(|| {
+            if state.units() + UNITS <= ring {
+                // Without it the ring is only shorter.
+                let _ = self.grow(&mut state, UNITS, UNITS, false);
+            }
+            (self.find(&mut state, count, next)).or_else(|| self.find(&mut state, count, 0))
+        })?;
+        state.next = place + count;
+        Some(lease)
+    }
+
     /// A lease that is not `needed` is only taken if that costs no waiting and no cached memory.
     fn take(self: &Arc<Self>, bytes: usize, needed: bool) -> Result<Option<Lease>> {
         let count = self.units_for(bytes);
@@ -158,7 +191,7 @@ impl Arena {
         // Why growing failed, since the last wait.
         let mut failure = None;
         loop {
-            if let Some(lease) = self.find(&mut state, count) {
+            if let Some((lease, _)) = self.find(&mut state, count, 0) {
                 return Ok(Some(lease));
             }
             let room = (self.most_units - state.units()).min(UNITS);
@@ -189,21 +222,31 @@ impl Arena {
         }
     }
 
-    fn find(self: &Arc<Self>, state: &mut State, count: usize) -> Option<Lease> {
+    /// The first `count` free units from unit `from` on, and where they start.
+    fn find(
+        self: &Arc<Self>,
+        state: &mut State,
+        count: usize,
+        from: usize,
+    ) -> Option<(Lease, usize)> {
         let run = u64::MAX >> (UNITS - count);
-        let mut large_enough = state.slabs.iter_mut().filter(|slab| slab.units >= count);
-        large_enough.find_map(|slab| {
-            let mut starts = (0..slab.units).step_by(count);
-            let first = starts.find(|first| slab.leased & run << first == 0)?;
-            slab.leased |= run << first;
-            let slab_address = slab.allocation.address();
-            Some(Lease {
-                address: slab_address + first * self.unit_bytes,
-                slab_address,
-                units: run << first,
-                arena: self.clone(),
+        let slabs = (0..).step_by(UNITS).zip(&mut state.slabs);
+        slabs
+            .filter(|(_, slab)| slab.units >= count)
+            .find_map(|(before, slab)| {
+                let mut starts = (0..slab.units).step_by(count);
+                let first = starts
+                    .find(|first| before + first >= from && slab.leased & run << first == 0)?;
+                slab.leased |= run << first;
+                let slab_address = slab.allocation.address();
+                let lease = Lease {
+                    address: slab_address + first * self.unit_bytes,
+                    slab_address,
+                    units: run << first,
+                    arena: self.clone(),
+                };
+                Some((lease, before + first))
             })
-        })
     }
 
     /// Adds a slab of `most` units or, when memory is short, of as few as `least`.

@@ -125,7 +125,7 @@ impl Explanation {
                         count * hops.iter().map(|hop| hop.step.link_bytes).sum::<usize>();
                 }
                 self.scratch_bytes += (staged.slots + staged.scratches) * staged.chunk_bytes;
-                self.threads *= staged.lanes;
+                self.threads = self.threads.max(staged.threads);
             }
             Route::Snapshot {
                 memory,
@@ -142,17 +142,16 @@ impl Explanation {
     }
 
     fn add_step(&mut self, label: &str, step: &Step) {
+        self.threads = self.threads.max(step.threads());
         let engine = match &step.engine {
             Engine::Cpu(program) => {
                 self.kernel.get_or_insert(program.class());
-                self.threads = self.threads.max(program.threads());
                 format!("CPU, {}", program.class())
             }
             Engine::Driver { .. } if step.nest.axes.is_empty() => "one driver copy".to_owned(),
             Engine::Driver { .. } => format!("{} driver copies", step.nest.runs()),
-            Engine::CpuPass(pass) => {
+            Engine::CpuPass(_) => {
                 self.kernel.get_or_insert("general");
-                self.threads = self.threads.max(pass.threads());
                 "CPU, over the packed stream".to_owned()
             }
             Engine::Kernel { gpu, launch } => {

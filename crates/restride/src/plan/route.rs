@@ -47,7 +47,7 @@ impl Route {
                 Route::across_link(request, gpu, Side::Destination, drive, machine)
             }
             (Some(to), Some(from)) if to != from => {
-                Route::Staged(Staged::between_gpus(request, to, from, drive, machine))
+                Route::Staged(Staged::between_gpus(request, to, from, machine))
             }
             _ if request.overlaps => Route::snapshot(request, machine),
             _ => Route::Direct(Step::in_one_place(request, machine)),

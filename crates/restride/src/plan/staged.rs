@@ -17,7 +17,14 @@ const QUEUED_SLOTS: usize = 4;
 /// A GPU writes a slot at a third of the speed while CPUs that have read it still cache it, so a
 /// download goes round this much.
 const DOWNLOAD_RING: usize = 48 << 20;
+/// Smaller downloads gain nothing from that.
+const RINGED_DOWNLOAD: usize = 64 << 10;
 const MOST_RING_SLOTS: usize = 16;
+/// Slots that let the CPU run ahead of a blocking upload.
+const UPLOAD_SLOTS: usize = 6;
+/// Pieces of scratch that a blocking pipeline's chunks take in turn, so that one's kernel hides
+/// behind the next one's transfer.
+const BLOCKING_SCRATCHES: usize = 2;
 /// The same slows its reading of a slot, unless the CPUs wrote past their caches. That pays from
 /// this size on.
 const STREAMED_UPLOAD: usize = 64 << 10;
@@ -52,9 +59,12 @@ pub(crate) struct Staged {
     pub hops: Vec<Vec<Hop>>,
     /// The size of a slot, and of a piece of scratch.
     pub chunk_bytes: usize,
-    /// The threads that drive chunks side by side when the copy is blocking.
-    pub lanes: usize,
+    /// The threads of a blocking pipeline, and the parts into which they cut the CPU's leg of a chunk.
+    pub threads: usize,
+    pub parts: usize,
     pub slots: usize,
+    /// The bytes that the slots of successive copies should go round.
+    pub ring: usize,
     pub scratches: usize,
 }
 
@@ -70,19 +80,14 @@ impl Staged {
         let (bytes, sizes) = (request.bytes_of(host), &machine.sizes);
         let threads = machine.threads.min(sizes.pipeline_threads);
         let is_upload = host == Side::Source;
-        let an_eighth = |least: usize| (bytes / 8).max(least).min(sizes.queued_chunk);
-        // A chunk costs tens of microseconds, so only a large upload has enough for every thread
-        // to take its own. Otherwise the threads share each one.
-        let (limit, lanes, threads_per_chunk) = match drive {
-            Drive::Blocking if is_upload && bytes >= sizes.lane_bytes => {
-                (sizes.upload_chunk, threads, 1)
-            }
-            Drive::Blocking => (an_eighth(sizes.smallest_chunk), 1, threads),
-            _ => (an_eighth(2 * sizes.smallest_chunk), 1, threads),
+        let (least, most) = match drive {
+            Drive::Blocking => (sizes.smallest_chunk, sizes.blocking_chunk),
+            _ => (2 * sizes.smallest_chunk, sizes.queued_chunk),
         };
+        let limit = (bytes / 8).max(least).min(most);
         let streaming = bytes >= sizes.streaming_bytes || (is_upload && bytes >= STREAMED_UPLOAD);
         let options = Options {
-            threads: threads_per_chunk,
+            threads,
             simd: machine.simd,
             streaming,
         };
@@ -106,8 +111,33 @@ impl Staged {
             }
         };
         let whole = axes_to_keep_whole(request, host.other(), limit);
-        let ring = if is_upload { 0 } else { DOWNLOAD_RING };
-        Staged::new(request, gpu, limit, is_upload, &whole, way).with_slots(lanes, ring, drive)
+        let staged = Staged {
+            ring: if is_upload || bytes < RINGED_DOWNLOAD {
+                0
+            } else {
+                DOWNLOAD_RING
+            },
+            ..Staged::new(request, gpu, limit, is_upload, &whole, way)
+        };
+        let download_slots = DOWNLOAD_RING.div_ceil(staged.chunk_bytes);
+        let slots = match (is_upload, drive) {
+            (true, Drive::Blocking) => UPLOAD_SLOTS,
+            (true, _) => QUEUED_SLOTS,
+            (false, _) => download_slots.clamp(QUEUED_SLOTS, MOST_RING_SLOTS),
+        };
+        if drive != Drive::Blocking {
+            // One stream runs all of a queued copy's kernels.
+            return staged.with_slots(slots, 1);
+        }
+        let chunk_threads = staged.hops[0]
+            .iter()
+            .map(|hop| hop.step.threads())
+            .sum::<usize>();
+        Staged {
+            threads: threads.min(chunk_threads * staged.chunks.count()),
+            parts: chunk_threads,
+            ..staged.with_slots(slots, BLOCKING_SCRATCHES)
+        }
     }
 
     /// Pinned memory moves to or from device scratch in its own order.
@@ -140,13 +170,7 @@ impl Staged {
     }
 
     /// The source's GPU packs into pinned slots, which the destination's reads over its link.
-    pub fn between_gpus(
-        request: &Request,
-        to: u32,
-        from: u32,
-        drive: Drive,
-        machine: &Machine,
-    ) -> Staged {
+    pub fn between_gpus(request: &Request, to: u32, from: u32, machine: &Machine) -> Staged {
         let way = |[pack, mut unpack]: [Request; 2]| {
             let mut hops = into_slot(from, pack, machine);
             unpack.ends[Side::Source as usize] = End::scratch(Memory::Pinned);
@@ -159,7 +183,7 @@ impl Staged {
         };
         let request = request.normalised(Side::Destination);
         Staged::new(&request, from, machine.sizes.queued_chunk, false, &[], way)
-            .with_slots(1, 0, drive)
+            .with_slots(QUEUED_SLOTS, 1)
     }
 
     /// `way` turns the two halves of a chunk's copy, into scratch and out of it, into hops.
@@ -212,35 +236,19 @@ impl Staged {
             chunks,
             hops,
             chunk_bytes,
-            lanes: 1,
+            threads: 0,
+            parts: 0,
             slots: 0,
+            ring: 0,
         }
     }
 
-    /// The slots have at least `ring` bytes in all, if the copy does.
-    fn with_slots(mut self, lanes: usize, ring: usize, drive: Drive) -> Staged {
-        let count = self.chunks.count();
-        self.lanes = lanes.min(count);
-        let under_way = if drive == Drive::Blocking {
-            2 * lanes
-        } else {
-            QUEUED_SLOTS
-        };
-        let in_ring = ring.div_ceil(self.chunk_bytes).min(MOST_RING_SLOTS);
-        self.slots = count.min(in_ring.next_multiple_of(under_way).max(under_way));
-        self.scratches = if !self
-            .hops
-            .iter()
-            .flatten()
-            .any(|hop| hop.to == Station::Scratch)
-        {
-            0
-        } else if drive == Drive::Blocking {
-            self.slots.min(under_way)
-        } else {
-            // One stream runs all of a queued copy's kernels.
-            1
-        };
+    /// It takes no more slots than it has chunks, and scratch only if some hop needs it.
+    fn with_slots(mut self, slots: usize, scratches: usize) -> Staged {
+        let mut hops = self.hops.iter().flatten();
+        let needs_scratch = hops.any(|hop| hop.to == Station::Scratch);
+        self.slots = slots.min(self.chunks.count());
+        self.scratches = scratches.min(self.slots) * usize::from(needs_scratch);
         self
     }
 

@@ -163,6 +163,15 @@ impl Step {
         }
     }
 
+    /// The CPU threads that share it.
+    pub fn threads(&self) -> usize {
+        match &self.engine {
+            Engine::Cpu(program) => program.threads(),
+            Engine::CpuPass(pass) => pass.threads(),
+            _ => 0,
+        }
+    }
+
     /// The class of its first kernel, if it has any.
     pub fn class(&self) -> Option<Class> {
         self.classes().next()

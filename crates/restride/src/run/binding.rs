@@ -5,7 +5,7 @@ use std::ptr;
 use bytemuck::{Pod, Zeroable};
 use restride_layout::{Chunk, LIST_SLOTS, Side};
 
-use crate::cpu::List;
+use crate::cpu::{List, Part};
 use crate::packed::Map;
 use crate::plan::{Engine, Hop, Station, Step};
 
@@ -84,6 +84,16 @@ impl Binding {
     /// `step` is the CPU's, this binding holds what it was planned for, and nothing else writes
     /// those bytes or reads the destination's.
     pub unsafe fn run_on_cpu(&self, step: &Step) {
+        // SAFETY: as the caller promises.
+        unsafe { self.run_part_on_cpu(step, None) }
+    }
+
+    /// Runs `part` of the step on this thread, or else all of it on the step's own threads.
+    ///
+    /// # Safety
+    /// As for [`Binding::run_on_cpu`], for the bytes of the part.
+    #[inline]
+    pub unsafe fn run_part_on_cpu(&self, step: &Step, part: Option<Part>) {
         let [dst, src] = self.addresses.map(ptr::with_exposed_provenance_mut::<u8>);
         let lists = self.lists.map(|list| List {
             entries: ptr::with_exposed_provenance(list.entries),
@@ -92,8 +102,8 @@ impl Binding {
         // SAFETY: views were validated, and lists that the CPU reads were checked on the host.
         unsafe {
             match &step.engine {
-                Engine::Cpu(program) => program.run(dst, src, &lists),
-                Engine::CpuPass(pass) => pass.run(self.starts(step), &self.maps),
+                Engine::Cpu(program) => program.run_part(dst, src, &lists, part),
+                Engine::CpuPass(pass) => pass.run_part(self.starts(step), &self.maps, part),
                 _ => {}
             }
         }

@@ -3,11 +3,11 @@
 use super::binding::Binding;
 use super::job::Job;
 use super::jobs::Jobs;
-use super::lanes;
+use super::pipeline;
 use super::staging::{Staging, relay};
 use crate::gpu::{self, Gpu, Line};
 use crate::memory::Allocation;
-use crate::plan::{Drive, Engine, Route, Step};
+use crate::plan::{Drive, Engine, Route, Staged, Step};
 use crate::profile::{self, Stopwatch};
 use crate::selection::DeviceList;
 use crate::view::Checked;
@@ -98,37 +98,8 @@ unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
         Route::Empty => Ok(()),
         // SAFETY: as the caller promises.
         Route::Direct(step) => unsafe { run_step(step, binding) },
-        Route::Staged(staged) => {
-            let gpu = Gpu::open(staged.gpu)?;
-            let staging = Staging::lease(&gpu, staged)?;
-            if staged.slots > 0 {
-                // SAFETY: as the caller promises.
-                return unsafe { lanes::run(&gpu, staged, binding, &staging) };
-            }
-            let line = |raw| Line {
-                gpu: gpu.clone(),
-                raw,
-            };
-            gpu.context.run_and_wait(|_, first| {
-                gpu.context.run_and_wait(|_, second| {
-                    let second = if staged.chunks.count() > 1 {
-                        second
-                    } else {
-                        first
-                    };
-                    relay(
-                        staged,
-                        binding,
-                        &staging,
-                        [&line(first), &line(second)],
-                        |leg, line| {
-                            // SAFETY: as the caller promises, and the work ends before the leases do.
-                            unsafe { leg.enqueue(&gpu, line.raw) }
-                        },
-                    )
-                })
-            })
-        }
+        // SAFETY: as the caller promises.
+        Route::Staged(staged) => unsafe { run_staged(staged, binding) },
         Route::Snapshot {
             memory,
             bytes,
@@ -143,6 +114,40 @@ unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
                 .try_for_each(|(half, binding)| unsafe { run_step(half, binding) })
         }
     }
+}
+
+/// # Safety
+/// As for [`run`].
+unsafe fn run_staged(staged: &Staged, binding: &Binding) -> Result<()> {
+    let gpu = Gpu::open(staged.gpu)?;
+    let staging = Staging::lease(&gpu, staged)?;
+    let [Some(first), Some(second)] = staged.legs(0).map(|hops| hops[0].step.gpu()) else {
+        // SAFETY: as the caller promises.
+        return unsafe { pipeline::run(&gpu, staged, binding, &staging) };
+    };
+    let relay = |lines: [&Line; 2]| {
+        // SAFETY: as the caller promises, and the work ends before the leases do.
+        relay(staged, binding, &staging, lines, |leg, line| unsafe {
+            leg.enqueue(&line.gpu, line.raw)
+        })
+    };
+    on_spare_line(first, |filling| {
+        if first == second && staged.chunks.count() == 1 {
+            return relay([filling, filling]);
+        }
+        on_spare_line(second, |emptying| relay([filling, emptying]))
+    })
+}
+
+/// Waits for what `enqueue` puts on the line, even if it fails halfway.
+fn on_spare_line(gpu: u32, enqueue: impl FnOnce(&Line) -> Result<()>) -> Result<()> {
+    let gpu = Gpu::open(gpu)?;
+    gpu.context.run_and_wait(|_, raw| {
+        enqueue(&Line {
+            gpu: gpu.clone(),
+            raw,
+        })
+    })
 }
 
 /// # Safety

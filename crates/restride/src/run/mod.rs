@@ -5,8 +5,8 @@ mod blocking;
 mod device_lists;
 mod job;
 mod jobs;
-mod lanes;
 mod members;
+mod pipeline;
 mod queued;
 mod staging;
 

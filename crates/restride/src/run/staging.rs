@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::binding::{Berth, Binding};
 use crate::Result;
+use crate::cpu::Part;
 use crate::gpu::{Gpu, Lease, Line, SpareEvent};
 use crate::plan::{Hop, Staged};
 
@@ -24,15 +25,17 @@ impl Staging {
     /// What `staged` asks for or, when memory is short, less. Slots are always taken before
     /// scratch, so that no two copies wait for each other.
     pub fn lease(gpu: &Gpu, staged: &Staged) -> Result<Staging> {
-        let slots = gpu.slots.lease_some(staged.chunk_bytes, staged.slots)?;
+        let slots = gpu
+            .slots
+            .lease_some(staged.chunk_bytes, staged.slots, staged.ring)?;
         let useful = if slots.is_empty() {
             usize::MAX
         } else {
             slots.len()
         };
-        let scratches = gpu
-            .scratch
-            .lease_some(staged.chunk_bytes, staged.scratches.min(useful))?;
+        let scratches =
+            gpu.scratch
+                .lease_some(staged.chunk_bytes, staged.scratches.min(useful), 0)?;
         Ok(Staging {
             slots,
             scratches,
@@ -54,14 +57,8 @@ impl Staging {
         self.slots.len()
     }
 
-    /// How many berths share nothing.
-    pub fn separate_berths(&self) -> usize {
-        [&self.slots, &self.scratches]
-            .map(Vec::len)
-            .into_iter()
-            .filter(|&len| len > 0)
-            .min()
-            .unwrap_or(1)
+    pub fn scratch_count(&self) -> usize {
+        self.scratches.len()
     }
 
     pub(super) fn berth(&self, number: usize) -> Berth {
@@ -88,16 +85,14 @@ pub(super) struct Leg<'a> {
 
 impl Leg<'_> {
     /// # Safety
-    /// The leg is the CPU's, the binding is valid, and the berth is this chunk's for now.
-    pub unsafe fn run_on_cpu(&self) {
-        for hop in self.hops {
-            // SAFETY: as the caller promises; no other chunk names these destination bytes.
-            unsafe {
-                self.binding
-                    .for_hop(hop, &self.chunk, self.berth)
-                    .run_on_cpu(&hop.step)
-            };
-        }
+    /// The leg is the CPU's, the binding is valid, the berth is this chunk's for now, and nothing
+    /// else runs the same part.
+    pub unsafe fn run_on_cpu(&self, part: Part) {
+        // The CPU's leg is a single hop.
+        let hop = &self.hops[0];
+        let binding = self.binding.for_hop(hop, &self.chunk, self.berth);
+        // SAFETY: as the caller promises; no other chunk names these destination bytes.
+        unsafe { binding.run_part_on_cpu(&hop.step, Some(part)) };
     }
 
     /// # Safety

@@ -76,7 +76,7 @@ impl Stream {
         let request = whole.task.request();
 
         // The nest is not normalised, so its chunks are whole elements, in C order.
-        let limit = whole.task.sizes().upload_chunk.max(size_of::<T>());
+        let limit = whole.task.sizes().blocking_chunk.max(size_of::<T>());
         let chunks = Chunks::new(&request.nest, limit, |_| false);
         let to = request.end(Side::Destination);
         let to = End {

@@ -362,8 +362,7 @@ pub fn random_machine(dice: &mut Dice) -> Machine {
         batch_class_bytes: or_default(default.batch_class_bytes, &[0]),
         shifted_run: or_default(default.shifted_run, &[0, 8]),
         box_bytes: or_default(default.box_bytes, &[1]),
-        lane_bytes: or_default(default.lane_bytes, &[0]),
-        upload_chunk: or_default(default.upload_chunk, &[777, 32_768]),
+        blocking_chunk: or_default(default.blocking_chunk, &[777, 32_768]),
         queued_chunk: or_default(default.queued_chunk, &[2001, 32_768]),
         streaming_bytes: or_default(default.streaming_bytes, &[1]),
         ..default

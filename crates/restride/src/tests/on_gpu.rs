@@ -135,13 +135,7 @@ mod properties {
                     let request = task.request();
                     let route = match request.bytes() {
                         0 => Route::Empty,
-                        _ => Route::Staged(Staged::between_gpus(
-                            request,
-                            last,
-                            0,
-                            drive,
-                            &case.machine,
-                        )),
+                        _ => Route::Staged(Staged::between_gpus(request, last, 0, &case.machine)),
                     };
                     let plan = crate::Plan::with_task(task.with_route(drive, route));
                     if drive == Drive::Blocking {

@@ -59,10 +59,8 @@ sizes! {
     pipeline_threads: Threshold = 8, 1..=64;
     /// Bytes below which a chunk is not worth its driver calls.
     smallest_chunk: Threshold = 1 << 20, 4096..=LARGEST_CHUNK;
-    /// From this size on, each thread of a blocking upload takes chunks of its own.
-    lane_bytes: Threshold = 96 << 20, 0..=ANY;
-    /// Bytes in a chunk that one thread takes through a blocking upload.
-    upload_chunk: Threshold = 2 << 20, 4096..=LARGEST_CHUNK;
+    /// Bytes in a chunk of a blocking copy between pageable and device memory, at most.
+    blocking_chunk: Threshold = 4 << 20, 4096..=LARGEST_CHUNK;
     /// Bytes in a chunk of any other pipeline, at most.
     queued_chunk: Threshold = 16 << 20, 4096..=LARGEST_CHUNK;
     /// A copy this large in a batch takes a route of its own.

@@ -19,7 +19,7 @@ pub(crate) use self::stream::Stream;
 pub(super) use self::walk::for_each_run;
 use super::table::Outline;
 use super::{Length, Map, Pass};
-use crate::cpu::{LINE, MAX_THREADS, Options, TRAFFIC_PER_THREAD, piece_count, share};
+use crate::cpu::{LINE, MAX_THREADS, Options, Part, TRAFFIC_PER_THREAD, piece_count, share};
 use crate::operation::{Operation, converter};
 
 /// Bytes that go from one side to the other through the stack at a time.
@@ -114,6 +114,15 @@ impl CpuPass {
     ///   destination's, meanwhile.
     /// - The destination names no byte twice, and none of the source.
     pub unsafe fn run(&self, starts: [usize; 2], maps: &[Map; 2]) {
+        // SAFETY: the function's contract.
+        unsafe { self.run_part(starts, maps, None) }
+    }
+
+    /// Runs `part` on this thread, or else everything on the pass's threads.
+    ///
+    /// # Safety
+    /// That of [`CpuPass::run`], for the bytes of the part.
+    pub unsafe fn run_part(&self, starts: [usize; 2], maps: &[Map; 2], part: Option<Part>) {
         let length = self.length.at(starts, maps);
         let sides = [0, 1]
             .map(|side| Cursor::new(self.outlines[side], maps[side], starts[side], self.options));
@@ -125,7 +134,9 @@ impl CpuPass {
                 Operation::Convert { to, from } => convert(to, from, &sides, range),
             }
         };
-        if self.threads > 1 && length > self.piece {
+        if let Some(part) = part {
+            part.of(length, LINE).into_iter().for_each(work);
+        } else if self.threads > 1 && length > self.piece {
             share(self.threads, length, self.piece, &work);
         } else if length > 0 {
             work(0..length);

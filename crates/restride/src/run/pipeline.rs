@@ -1,0 +1,243 @@
+//! The blocking pipeline between host memory and a GPU.
+//!
+//! Chunks go round a ring of pinned slots. The CPU's leg of each is cut into parts, which threads
+//! claim in order, and whoever ends a chunk's last part hands its slot to the GPU. So no thread
+//! waits for the others at the end of a chunk. A part only ever waits for earlier ones, which
+//! running threads have claimed, so any number of threads gets through.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::binding::{Berth, Binding};
+use super::staging::{Leg, Staging};
+use crate::cpu::{Part, Team, spin_briefly};
+use crate::gpu::{Gpu, Line, SpareEvent, SpareStream};
+use crate::plan::Staged;
+use crate::{Error, Result};
+
+/// How long a thread sleeps at a time when spinning did not help: the GPU is busy with other work.
+const NAP: Duration = Duration::from_micros(20);
+
+/// These threads wait for the link, so they stay off those that only compute.
+static THREADS: Team = Team::new("restride-link");
+
+/// No work is left under way when this returns, even with an error.
+///
+/// # Safety
+/// One leg of `staged` is the CPU's. `binding` holds what it was planned for, and nothing else
+/// writes those bytes, reads the destination's or uses `staging`.
+pub(super) unsafe fn run(
+    gpu: &Arc<Gpu>,
+    staged: &Staged,
+    binding: &Binding,
+    staging: &Staging,
+) -> Result<()> {
+    if staged.chunks.count() * staged.parts == 1 {
+        // SAFETY: as the caller promises.
+        return unsafe { run_alone(gpu, staged, binding, staging) };
+    }
+    let _current = gpu.context.enter()?;
+    // Transfers with no kernels between them get a single stream. Given two, the GPU would empty
+    // one before it turned to the other, and so deliver chunks out of order.
+    let streams = (0..staging.scratch_count().max(1))
+        .map(|_| gpu.context.spare_stream())
+        .collect::<Result<SmallVec<[SpareStream; 2]>>>()?;
+    let line = |stream: &SpareStream| Line {
+        gpu: gpu.clone(),
+        raw: stream.raw,
+    };
+    let pipeline = Pipeline {
+        gpu,
+        staged,
+        binding,
+        staging,
+        is_upload: staged.legs(0)[0][0].step.gpu().is_none(),
+        chunks: staged.chunks.count(),
+        lines: streams.iter().map(line).map(Mutex::new).collect(),
+        slots: (0..staging.slot_count()).map(|_| Slot::default()).collect(),
+        claimed: AtomicUsize::new(0),
+        is_stopped: AtomicBool::new(false),
+    };
+    let failure = OnceLock::<Error>::new();
+    THREADS.run(staged.threads, &|member| {
+        let stop = Stop(&pipeline.is_stopped);
+        // SAFETY: as the caller promises, and the streams are waited for below.
+        match unsafe { pipeline.work(member == 0) } {
+            Ok(()) => std::mem::forget(stop),
+            Err(error) => drop(failure.set(error)),
+        }
+    });
+    let outcome = failure.into_inner().map_or(Ok(()), Err);
+    let ends = streams.iter().map(SpareStream::synchronize);
+    ends.fold(outcome, Result::and)
+}
+
+/// A small copy has nothing to overlap, and so needs no events.
+///
+/// # Safety
+/// As for [`run`], and there is one chunk.
+unsafe fn run_alone(
+    gpu: &Gpu,
+    staged: &Staged,
+    binding: &Binding,
+    staging: &Staging,
+) -> Result<()> {
+    let chunk = staged.chunks.get(0);
+    staged.legs(chunk.shape).into_iter().try_for_each(|hops| {
+        let leg = Leg {
+            hops,
+            binding,
+            chunk,
+            berth: staging.berth(0),
+        };
+        if hops[0].step.gpu().is_none() {
+            // SAFETY: as the caller promises, and the leg before has ended.
+            unsafe {
+                leg.run_on_cpu(Part {
+                    number: 0,
+                    parts: 1,
+                })
+            };
+            return Ok(());
+        }
+        // SAFETY: the same, and the work ends within the call.
+        gpu.context
+            .run_and_wait(|_, stream| unsafe { leg.enqueue(gpu, stream) })
+    })
+}
+
+/// Tells the other threads not to wait for one that has failed or unwinds.
+struct Stop<'a>(&'a AtomicBool);
+
+impl Drop for Stop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+struct Pipeline<'a> {
+    gpu: &'a Gpu,
+    staged: &'a Staged,
+    binding: &'a Binding,
+    staging: &'a Staging,
+    is_upload: bool,
+    chunks: usize,
+    /// Chunks take these in turn. Each has its own scratch, which the lock keeps to one leg at a time.
+    lines: SmallVec<[Mutex<Line>; 2]>,
+    slots: Vec<Slot>,
+    /// Parts that threads have claimed, of all chunks.
+    claimed: AtomicUsize,
+    is_stopped: AtomicBool,
+}
+
+/// Its numbers only rise. Each is one past a chunk's.
+#[derive(Default)]
+#[repr(align(64))]
+struct Slot {
+    /// The chunk that may use the slot once `event` has happened.
+    announced: AtomicUsize,
+    event: Mutex<Option<SpareEvent>>,
+    /// The chunk that the CPU may work on.
+    ready: AtomicUsize,
+    /// Parts that have ended, of all its chunks.
+    parts_ended: AtomicUsize,
+}
+
+impl Pipeline<'_> {
+    fn slot(&self, chunk: usize) -> &Slot {
+        &self.slots[chunk % self.slots.len()]
+    }
+
+    fn leg(&self, number: usize, is_cpus: bool) -> Leg<'_> {
+        let chunk = self.staged.chunks.get(number);
+        Leg {
+            hops: self.staged.legs(chunk.shape)[usize::from(is_cpus != self.is_upload)],
+            binding: self.binding,
+            chunk,
+            berth: Berth {
+                slot: self.staging.berth(number).slot,
+                scratch: self.staging.berth(number % self.lines.len()).scratch,
+            },
+        }
+    }
+
+    /// Takes parts until none is left, or another thread has failed.
+    ///
+    /// # Safety
+    /// As for [`run`]. Exactly one caller `is_first`, and the lines end before the memory does.
+    unsafe fn work(&self, is_first: bool) -> Result<()> {
+        let (parts, ring) = (self.staged.parts, self.slots.len());
+        let _current = self.gpu.context.enter()?;
+        if is_first && !self.is_upload {
+            // SAFETY: as the caller promises, and no slot has been used.
+            (0..ring.min(self.chunks)).try_for_each(|chunk| unsafe { self.hand_over(chunk) })?;
+        }
+        loop {
+            let claim = self.claimed.fetch_add(1, Relaxed);
+            let (chunk, number) = (claim / parts, claim % parts);
+            if chunk >= self.chunks || !self.await_slot(chunk)? {
+                return Ok(());
+            }
+            // SAFETY: as the caller promises. The slot is this chunk's, and a part has one claim.
+            unsafe { self.leg(chunk, true).run_on_cpu(Part { number, parts }) };
+            let ended = self.slot(chunk).parts_ended.fetch_add(1, AcqRel) + 1;
+            let gpus_chunk = if self.is_upload { chunk } else { chunk + ring };
+            if ended.is_multiple_of(parts) && gpus_chunk < self.chunks {
+                // SAFETY: as the caller promises, and the CPU has finished with the slot.
+                unsafe { self.hand_over(gpus_chunk) }?;
+            }
+        }
+    }
+
+    /// Enqueues the GPU's leg of `chunk`, and announces the CPU's next use of its slot.
+    ///
+    /// # Safety
+    /// As for [`Pipeline::work`]. The context is current, and nothing else uses the slot.
+    unsafe fn hand_over(&self, chunk: usize) -> Result<()> {
+        let line = self.lines[chunk % self.lines.len()].lock();
+        // SAFETY: as the caller promises, and the line's order keeps its scratch's users apart.
+        unsafe { self.leg(chunk, false).enqueue(self.gpu, line.raw) }?;
+        let next = chunk + if self.is_upload { self.slots.len() } else { 0 };
+        if next < self.chunks {
+            let slot = self.slot(chunk);
+            *slot.event.lock() = Some(line.record()?);
+            slot.announced.store(next + 1, Release);
+        }
+        Ok(())
+    }
+
+    /// Waits until the CPU may use the slot of `chunk`. False if the pipeline has stopped.
+    fn await_slot(&self, chunk: usize) -> Result<bool> {
+        let slot = self.slot(chunk);
+        let is_fresh = self.is_upload && chunk < self.slots.len();
+        let is_ready = || is_fresh || slot.ready.load(Acquire) > chunk;
+        // One thread asks the driver, whose locks the others would only fight over.
+        let may_ask = || slot.announced.load(Acquire) > chunk && !slot.event.is_locked();
+        let has_news = || is_ready() || may_ask() || self.is_stopped.load(Relaxed);
+        loop {
+            spin_briefly(has_news);
+            while !has_news() {
+                std::thread::sleep(NAP);
+            }
+            if self.is_stopped.load(Relaxed) {
+                return Ok(false);
+            }
+            if is_ready() {
+                return Ok(true);
+            }
+            // The event is this chunk's: no later one is announced before this part has ended.
+            if let Some(event) = slot.event.try_lock().filter(|_| !is_ready()) {
+                event
+                    .as_ref()
+                    .map(|event| event.has_happened(true))
+                    .transpose()?;
+                slot.ready.store(chunk + 1, Release);
+            }
+        }
+    }
+}
