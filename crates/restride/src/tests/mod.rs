@@ -12,7 +12,7 @@ mod on_gpu;
 mod on_hardware;
 mod routes;
 mod runtime;
-#[path = "../../../restride-layout/tests/support/typemap.rs"]
+// A link to the layout crate's file, which `cargo package` replaces with a copy.
 pub(crate) mod typemap;
 
 use proptest::prelude::*;

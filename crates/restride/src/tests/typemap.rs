@@ -1,0 +1,1 @@
+../../../restride-layout/tests/support/typemap.rs
