@@ -1,9 +1,18 @@
-//! Describes, normalises, joins and walks memory layouts. Pure: no memory is touched here.
+//! The memory layouts that the `restride` crate copies. Pure: no memory is touched here.
 //!
-//! A [`Strided`] describes one side of a copy. Two of them join into a [`Nest`], which engines
-//! run, and which [`Chunks`] cuts into pieces of bounded size. A [`Layout`] describes what
-//! strides cannot: lists, structs and anything else that an MPI datatype can.
+//! A [`Strided`] is a NumPy-style view. A [`Layout`] describes what strides cannot: lists, structs
+//! and anything else that an MPI datatype can.
+//!
+//! # What is stable
+//!
+//! The items that these pages show follow semantic versioning, and `restride` re-exports them all.
+//! Every later release reads what [`Layout::to_bytes`] writes. Limits such as
+//! [`Strided::MAX_RANK`] may rise, and never fall.
+//!
+//! Items hidden from the documentation serve `restride`'s engines and may change in any release.
+//! So may the text of errors and of `Debug` output.
 #![forbid(unsafe_code)]
+#![warn(clippy::missing_errors_doc)]
 
 mod chunks;
 mod error;
@@ -15,11 +24,18 @@ mod strided;
 #[doc(hidden)]
 pub mod tree;
 
-pub use chunks::{Chunk, Chunks};
 pub use error::LayoutError;
-pub use levels::Levels;
-pub use nest::{Axis, LIST_SLOTS, Listed, Nest, Side, Step};
-pub use overlap::{may_overlap, may_repeat_bytes};
+pub use nest::Side;
 pub use scalar::Scalar;
 pub use strided::Strided;
+#[doc(inline)]
 pub use tree::{Distribution, Layout, Order, Segment, Segments};
+
+// Two strided layouts join into a `Nest`, which engines run and `Chunks` cuts into bounded pieces.
+#[doc(hidden)]
+pub use {
+    chunks::{Chunk, Chunks},
+    levels::Levels,
+    nest::{Axis, LIST_SLOTS, Listed, Nest, Step},
+    overlap::{may_overlap, may_repeat_bytes},
+};

@@ -9,7 +9,12 @@ use crate::Strided;
 /// How many index lists one nest can refer to.
 pub const LIST_SLOTS: usize = 4;
 
-/// One end of a copy.
+/// One end of a copy, as errors name it.
+///
+/// ```
+/// # use restride_layout::Side;
+/// assert_eq!(Side::Destination.to_string(), "destination");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
     /// The memory that is written.
@@ -20,9 +25,11 @@ pub enum Side {
 
 impl Side {
     /// Both ends, in the order of their list slots.
+    #[doc(hidden)]
     pub const BOTH: [Side; 2] = [Side::Destination, Side::Source];
 
     /// The opposite end.
+    #[doc(hidden)]
     pub fn other(self) -> Side {
         match self {
             Side::Destination => Side::Source,

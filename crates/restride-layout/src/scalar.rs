@@ -1,35 +1,53 @@
 //! The types of the numbers that a layout holds.
 
 /// What some bytes mean. Plain copies ignore it; accumulating, converting and partial packs do not.
+///
+/// Numbers are in the machine's byte order. A discriminant is also the scalar's code in a
+/// serialised layout, and never changes.
+///
+/// ```
+/// # use restride_layout::Scalar;
+/// assert_eq!((Scalar::C128.size(), Scalar::C128.alignment()), (16, 8));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "named as in Rust")]
 pub enum Scalar {
     /// One byte that is 0 for false.
-    Bool,
-    U8,
-    U16,
-    U32,
-    U64,
-    I8,
-    I16,
-    I32,
-    I64,
-    F16,
+    Bool = 0,
+    /// `u8`.
+    U8 = 1,
+    /// `u16`.
+    U16 = 2,
+    /// `u32`.
+    U32 = 3,
+    /// `u64`.
+    U64 = 4,
+    /// `i8`.
+    I8 = 5,
+    /// `i16`.
+    I16 = 6,
+    /// `i32`.
+    I32 = 7,
+    /// `i64`.
+    I64 = 8,
+    /// An IEEE 754 float of 16 bits.
+    F16 = 9,
     /// The upper half of an `f32`.
-    BF16,
-    F32,
-    F64,
+    BF16 = 10,
+    /// `f32`.
+    F32 = 11,
+    /// `f64`.
+    F64 = 12,
     /// Two `f32`: the real part, then the imaginary.
-    C64,
+    C64 = 13,
     /// Two `f64`: the real part, then the imaginary.
-    C128,
+    C128 = 14,
     /// A byte with no arithmetic meaning.
-    Byte,
+    Byte = 15,
 }
 
 impl Scalar {
-    /// Every scalar, in the order of declaration. A scalar's place here is its serialised code.
+    /// Every scalar, at the place of its discriminant.
     pub(crate) const ALL: [Scalar; 16] = {
         use Scalar::*;
         [

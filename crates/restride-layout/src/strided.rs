@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use crate::LayoutError;
+use crate::error::expect_len;
 
 /// Layouts up to this rank need no heap.
 pub(crate) const INLINE_RANK: usize = 8;
@@ -12,7 +13,8 @@ pub(crate) const INLINE_RANK: usize = 8;
 /// Where the elements of an N-dimensional array lie, as in NumPy: element `[i, j, ..]` starts at
 /// byte `offset + i * strides[0] + j * strides[1] + ..`.
 ///
-/// Strides may be negative or zero, and nothing needs to be aligned.
+/// Strides may be negative or zero, and nothing needs to be aligned. With no axes, it is one
+/// element. Two are equal if their element sizes, shapes, strides and offsets are.
 ///
 /// ```
 /// # use restride_layout::Strided;
@@ -35,25 +37,34 @@ pub struct Strided {
 }
 
 impl Strided {
+    /// The most axes that a shape may have: room for NumPy's 64, and as many again inside an element.
+    pub const MAX_RANK: usize = 128;
+
     /// A layout from its parts. Strides and the offset are in bytes.
+    ///
+    /// ```
+    /// # use restride_layout::{Strided};
+    /// // Four rows of three `u16`, 8 bytes apart, from the last row to the first.
+    /// let flipped = Strided::new(2, &[4, 3], &[-8, 2], 24)?;
+    /// assert_eq!((flipped.bytes(), flipped.span()), (24, 0..30));
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ListLength`](LayoutError::ListLength) unless there is a stride for each axis,
+    /// [`TooManyAxes`](LayoutError::TooManyAxes) past [`MAX_RANK`](Self::MAX_RANK), and
+    /// [`TooLarge`](LayoutError::TooLarge) if the size, the span or its length overflows an `isize`.
     pub fn new(
         element_size: usize,
         shape: &[usize],
         strides: &[isize],
         offset: isize,
     ) -> Result<Strided, LayoutError> {
-        if shape.len() != strides.len() {
-            return Err(LayoutError::StrideCount {
-                rank: shape.len(),
-                strides: strides.len(),
-            });
-        }
-        let (bytes, reach) =
-            measure(element_size, shape, strides, offset).ok_or_else(|| LayoutError::TooLarge {
-                element_size,
-                shape: shape.to_vec(),
-                offset,
-            })?;
+        check_rank(shape.len())?;
+        expect_len("strides", strides, shape.len())?;
+        let (bytes, reach) = measure(element_size, shape, strides, offset)
+            .ok_or_else(|| LayoutError::too_large(element_size, shape.to_vec(), offset))?;
         Ok(Strided {
             element_size,
             shape: SmallVec::from_slice(shape),
@@ -65,7 +76,19 @@ impl Strided {
     }
 
     /// A dense array in C order, starting at byte 0.
+    ///
+    /// ```
+    /// # use restride_layout::{Strided};
+    /// assert_eq!(Strided::dense(3, &[480, 640])?.strides(), [1920, 3]);
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`TooManyAxes`](LayoutError::TooManyAxes) past [`MAX_RANK`](Self::MAX_RANK), and
+    /// [`TooLarge`](LayoutError::TooLarge) if the size overflows an `isize`.
     pub fn dense(element_size: usize, shape: &[usize]) -> Result<Strided, LayoutError> {
+        check_rank(shape.len())?;
         let mut strides: SmallVec<[isize; INLINE_RANK]> = smallvec![0; shape.len()];
         let mut size = element_size;
         for (stride, &len) in strides.iter_mut().zip(shape).rev() {
@@ -112,17 +135,57 @@ impl Strided {
     }
 
     /// A dense array of `T` in C order, starting at byte 0.
+    ///
+    /// ```
+    /// # use restride_layout::{Strided};
+    /// assert_eq!(Strided::of::<f32>(&[4, 6])?, Strided::new(4, &[4, 6], &[24, 4], 0)?);
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`dense`](Self::dense).
     pub fn of<T>(shape: &[usize]) -> Result<Strided, LayoutError> {
         Strided::dense(size_of::<T>(), shape)
     }
 
     /// Keeps the positions `range` of one axis.
+    ///
+    /// ```
+    /// # use restride_layout::{Strided};
+    /// // NumPy: matrix[:, 2:5]
+    /// let columns = Strided::of::<f32>(&[4, 6])?.range(1, 2..5)?;
+    /// assert_eq!((columns.shape(), columns.offset()), (&[4, 3][..], 8));
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`NoSuchAxis`](LayoutError::NoSuchAxis); [`BackwardRange`](LayoutError::BackwardRange);
+    /// or [`SliceOutOfRange`](LayoutError::SliceOutOfRange) if the range ends past the axis.
     pub fn range(&self, axis: usize, range: Range<usize>) -> Result<Strided, LayoutError> {
+        if range.start > range.end {
+            return Err(LayoutError::BackwardRange { axis, range });
+        }
         self.slice(axis, range.start, range.len(), 1)
     }
 
     /// Keeps `len` positions of one axis: `start`, `start + step` and so on. A negative step
     /// walks backwards, and a step of 0 repeats one position.
+    ///
+    /// ```
+    /// # use restride_layout::{Strided};
+    /// // NumPy: row[9::-2]
+    /// let odd = Strided::of::<f32>(&[10])?.slice(0, 9, 5, -2)?;
+    /// assert_eq!((odd.strides(), odd.offset()), (&[-8][..], 36));
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`NoSuchAxis`](LayoutError::NoSuchAxis);
+    /// [`SliceOutOfRange`](LayoutError::SliceOutOfRange) if a position is outside the axis; or
+    /// [`TooLarge`](LayoutError::TooLarge) if a step of 0 makes the size overflow an `isize`.
     pub fn slice(
         &self,
         axis: usize,
@@ -159,7 +222,20 @@ impl Strided {
     }
 
     /// Reorders the axes: axis `i` of the result is axis `axes[i]` of this layout.
+    ///
+    /// ```
+    /// # use restride_layout::{Strided};
+    /// let transposed = Strided::of::<f32>(&[4, 6])?.permute(&[1, 0])?;
+    /// assert_eq!((transposed.shape(), transposed.strides()), (&[6, 4][..], &[4, 24][..]));
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`NotAPermutation`](LayoutError::NotAPermutation) unless `axes` names each axis once, and
+    /// [`TooManyAxes`](LayoutError::TooManyAxes) if it is longer than any shape may be.
     pub fn permute(&self, axes: &[usize]) -> Result<Strided, LayoutError> {
+        check_rank(axes.len())?;
         let rank = self.shape.len();
         let mut sorted: SmallVec<[usize; INLINE_RANK]> = SmallVec::from_slice(axes);
         sorted.sort_unstable();
@@ -190,6 +266,7 @@ impl Strided {
     }
 
     /// The number of positions along one axis, or an error if there is no such axis.
+    #[doc(hidden)]
     pub fn axis_len(&self, axis: usize) -> Result<usize, LayoutError> {
         let rank = self.shape.len();
         let len = self.shape.get(axis).copied();
@@ -208,7 +285,8 @@ impl Strided {
         self.offset
     }
 
-    /// The number of bytes that a copy of this layout moves.
+    /// The number of bytes that a copy of this layout moves: the element size times the
+    /// product of the shape.
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -221,11 +299,21 @@ impl Strided {
     }
 
     /// Whether `other` is this layout at another offset, or the same one.
+    #[doc(hidden)]
     pub fn same_but_for_offset(&self, other: &Strided) -> bool {
         self.element_size == other.element_size
             && self.shape == other.shape
             && self.strides == other.strides
     }
+}
+
+#[inline]
+pub(crate) fn check_rank(rank: usize) -> Result<(), LayoutError> {
+    let limit = Strided::MAX_RANK;
+    if rank > limit {
+        return Err(LayoutError::TooManyAxes { rank, limit });
+    }
+    Ok(())
 }
 
 /// The size and the reach, if they, the reach's width and the span's ends all fit an `isize`.

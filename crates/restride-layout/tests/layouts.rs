@@ -1,6 +1,7 @@
 //! Layouts, nests and chunks against byte-by-byte enumeration.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -153,6 +154,7 @@ fn sizes_past_the_address_space_are_refused() {
 fn bad_slices_and_permutations_are_refused() {
     let layout = Strided::of::<f32>(&[4, 5]).unwrap();
     assert!(layout.range(1, 2..6).is_err());
+    assert!(layout.range(1, Range { start: 3, end: 2 }).is_err());
     assert!(layout.slice(0, 2, 4, -1).is_err());
     assert!(layout.range(2, 0..1).is_err());
     assert!(layout.permute(&[0, 0]).is_err());

@@ -237,7 +237,7 @@ impl PyLayout {
     /// Reads what `to_bytes` wrote.
     #[staticmethod]
     fn from_bytes(data: &[u8]) -> PyResult<PyLayout> {
-        built(Layout::from_bytes(data).map(|(layout, _)| layout))
+        built(Layout::from_bytes(data))
     }
 
     /// The layout in a form that reads the same on every machine.

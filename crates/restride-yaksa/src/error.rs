@@ -28,6 +28,8 @@ pub enum Error {
         size: usize,
         extent: isize,
     },
+    #[error("this {0} is too large: its size, bounds and addresses must stay below 2^63")]
+    Overflow(&'static str),
     #[error("no element starts at byte {offset} of a packed stream of {size}")]
     BadOffset { offset: usize, size: usize },
     #[error("the operation {0:?} does not apply to every number in the type")]
@@ -54,7 +56,11 @@ impl Error {
             Error::Core(Core::Cuda(error)) if error.is_out_of_memory() => OUT_OF_MEMORY,
             Error::BadOperation(_)
             | Error::Core(
-                Core::Layout(LayoutError::TooDeep { .. })
+                Core::Layout(
+                    LayoutError::TooDeep { .. }
+                    | LayoutError::TooManyAxes { .. }
+                    | LayoutError::TooManyBlocks { .. },
+                )
                 | Core::Cuda(CudaError::NoDriver { .. } | CudaError::Forked)
                 | Core::ForeignStream { .. }
                 | Core::StreamIsCapturing

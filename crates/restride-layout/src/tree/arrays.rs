@@ -3,11 +3,13 @@
 use std::slice::from_ref;
 
 use super::bounds::Bounds;
-use super::constructors::expect_len;
 use super::{Layout, Placed, normalise};
 use crate::LayoutError;
+use crate::error::expect_len;
+use crate::strided::check_rank;
 
-/// Which axis of an array has its neighbours side by side.
+/// Which axis has its neighbours side by side, in the array of a [`Layout::subarray`] or a
+/// [`Layout::darray`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Order {
     /// The last.
@@ -16,8 +18,9 @@ pub enum Order {
     Fortran,
 }
 
-/// How one axis of an array is shared among the processes along one axis of a grid.
+/// How one axis of a [`Layout::darray`] is shared among the processes along that axis of its grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Distribution {
     /// It is not shared, and the grid has one process along it.
     None,
@@ -42,6 +45,22 @@ struct Choice {
 impl Layout {
     /// The box of `subsizes` from `starts` in an array of `old` with the shape `sizes`. Its
     /// bounds are those of the whole array.
+    ///
+    /// ```
+    /// # use restride_layout::{Layout, Order, Scalar};
+    /// // The interior of an 8 x 8 grid.
+    /// let cell = Layout::scalar(Scalar::F64);
+    /// let interior = Layout::subarray(&[8, 8], &[6, 6], &[1, 1], Order::C, &cell)?;
+    /// assert_eq!((interior.size(), interior.true_lb(), interior.extent()), (288, 72, 512));
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ListLength`](LayoutError::ListLength) if the lists differ in length,
+    /// [`TooManyAxes`](LayoutError::TooManyAxes),
+    /// [`SliceOutOfRange`](LayoutError::SliceOutOfRange) if the box leaves the array, and
+    /// [those of any constructor](Layout#errors).
     pub fn subarray(
         sizes: &[usize],
         subsizes: &[usize],
@@ -49,6 +68,7 @@ impl Layout {
         order: Order,
         old: &Layout,
     ) -> Result<Layout, LayoutError> {
+        check_rank(sizes.len())?;
         expect_len("subsizes", subsizes, sizes.len())?;
         expect_len("starts", starts, sizes.len())?;
         let choices = (0..sizes.len()).map(|axis| {
@@ -75,20 +95,38 @@ impl Layout {
         })
     }
 
-    /// The part of an array of `old` that belongs to process `rank`, when the array is shared
-    /// over a `grid` of `processes`. Ranks fill the grid in C order, whatever the array's
-    /// `order`. The bounds are those of the whole array.
+    /// The part of an array of `old`, with the shape `sizes`, that belongs to process `rank` when
+    /// the array is shared over a `grid` of `processes`. Ranks fill the grid in C order, whatever
+    /// the array's `order`. The bounds are those of the whole array.
+    ///
+    /// ```
+    /// # use restride_layout::{Distribution, Layout, Order, Scalar};
+    /// // Ten bytes, dealt in pairs to two processes: the second gets 2, 3, 6 and 7.
+    /// let (pairs, byte) = ([Distribution::Cyclic(Some(2))], Layout::scalar(Scalar::U8));
+    /// let part = Layout::darray(2, 1, &[10], &pairs, &[2], Order::C, &byte)?;
+    /// let offsets: Vec<isize> = part.segments(1, 0)?.map(|segment| segment.offset).collect();
+    /// assert_eq!(offsets, [2, 6]);
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ListLength`](LayoutError::ListLength) if the lists differ in length,
+    /// [`TooManyAxes`](LayoutError::TooManyAxes),
+    /// [`NotInGrid`](LayoutError::NotInGrid), [`BadDistribution`](LayoutError::BadDistribution), and
+    /// [those of any constructor](Layout#errors).
     pub fn darray(
         processes: usize,
         rank: usize,
-        global_sizes: &[usize],
+        sizes: &[usize],
         distributions: &[Distribution],
         grid: &[usize],
         order: Order,
         old: &Layout,
     ) -> Result<Layout, LayoutError> {
-        expect_len("distributions", distributions, global_sizes.len())?;
-        expect_len("grid", grid, global_sizes.len())?;
+        check_rank(sizes.len())?;
+        expect_len("distributions", distributions, sizes.len())?;
+        expect_len("grid", grid, sizes.len())?;
         let places = grid
             .iter()
             .try_fold(1usize, |places, &len| places.checked_mul(len));
@@ -102,7 +140,7 @@ impl Layout {
         let mut ranks_per_step = processes;
         let choices = (0..grid.len()).map(|axis| {
             let (axis_len, processes, distribution) =
-                (global_sizes[axis], grid[axis], distributions[axis]);
+                (sizes[axis], grid[axis], distributions[axis]);
             ranks_per_step /= processes;
             let len = distribution.block_len(axis_len, processes);
             let len = len.ok_or(LayoutError::BadDistribution {
@@ -119,7 +157,7 @@ impl Layout {
         });
         let choices = choices.collect::<Result<Vec<_>, _>>()?;
         Layout::derive("darray", from_ref(old), || {
-            choose(global_sizes, &choices, order, old)
+            choose(sizes, &choices, order, old)
         })
     }
 }

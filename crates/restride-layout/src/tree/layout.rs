@@ -1,6 +1,7 @@
 //! The public handle on a tree and its bounds.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
@@ -11,9 +12,13 @@ use crate::{LayoutError, Scalar};
 
 /// Which scalars lie where, and in which order they pack: an MPI datatype.
 ///
-/// The constructors are MPI's, and give the sizes and bounds that MPICH does. A layout's cost
-/// follows its description, never its element count, and cloning one copies a pointer. Two
-/// layouts are equal if their bounds and their normalised trees are.
+/// The constructors are MPI's, with their arguments in MPI's order, and give the sizes and bounds
+/// that MPICH does. The *packed stream* is the scalars of some instances, in order and without gaps.
+/// A layout's cost follows its description, never its element count, and cloning one copies a
+/// pointer.
+///
+/// Equal layouts have the same bounds and pack the same scalars from the same places. Layouts that
+/// do so but were built differently are often equal too, but that is not promised.
 ///
 /// ```
 /// # use restride_layout::{Layout, Scalar};
@@ -25,14 +30,18 @@ use crate::{LayoutError, Scalar};
 /// assert_eq!(offsets, [0, 24, 48, 72, 4, 28, 52, 76]);
 /// # Ok::<(), restride_layout::LayoutError>(())
 /// ```
-#[derive(Clone, Debug)]
+///
+/// # Errors
+///
+/// Any constructor fails with [`TooDeep`](LayoutError::TooDeep) past
+/// [`MAX_NESTING`](Self::MAX_NESTING), and with [`Overflow`](LayoutError::Overflow) if the size, a
+/// bound, an extent or an address overflows an `isize`.
+#[derive(Clone)]
 pub struct Layout(pub(super) Arc<Description>);
 
-#[derive(Debug)]
 pub(super) struct Description {
     pub root: Placed,
     pub bounds: Bounds,
-
     /// The number of constructors on the longest way down to a scalar.
     pub nesting: usize,
     /// Shared by the layouts that are one type to a struct, which does not pad them.
@@ -43,6 +52,9 @@ pub(super) struct Description {
 impl Layout {
     /// The most constructors that may be nested inside one another.
     pub const MAX_NESTING: usize = 128;
+
+    /// The most blocks that one constructor may list: any count that MPI's `int` can hold.
+    pub const MAX_BLOCKS: usize = i32::MAX as usize;
 
     /// One scalar, at byte 0.
     pub fn scalar(scalar: Scalar) -> Layout {
@@ -126,10 +138,23 @@ impl Layout {
         self.0.bounds.true_ub - self.0.bounds.true_lb
     }
 
-    /// The contiguous pieces of `count` instances in packed order, from any byte of the packed
-    /// stream. Pieces that follow on are merged. Finding the start takes O(depth x log n).
-    pub fn segments(&self, count: usize, from_packed_byte: usize) -> Result<Segments, LayoutError> {
-        self.repeated(count)?.segments(from_packed_byte)
+    /// The contiguous pieces of `count` instances in packed order, from byte `start` of their
+    /// packed stream. Pieces that follow on are merged. Finding the start takes O(depth x log n).
+    ///
+    /// ```
+    /// # use restride_layout::{Layout, Scalar, Segment};
+    /// let rows = Layout::vector(2, 4, 10, &Layout::scalar(Scalar::U8))?;
+    /// let rest: Vec<Segment> = rows.segments(1, 3)?.collect();
+    /// assert_eq!(rest, [Segment { offset: 3, len: 1 }, Segment { offset: 10, len: 4 }]);
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Overflow`](LayoutError::Overflow) if that many instances overflow an `isize`, and
+    /// [`PastTheEnd`](LayoutError::PastTheEnd) if `start` is more than their size.
+    pub fn segments(&self, count: usize, start: usize) -> Result<Segments, LayoutError> {
+        self.repeated(count)?.segments(start)
     }
 
     /// The tree of one instance.
@@ -142,9 +167,7 @@ impl Layout {
     /// The tree of `count` instances, an extent apart. Takes constant time.
     #[doc(hidden)]
     pub fn repeated(&self, count: usize) -> Result<Placed, LayoutError> {
-        let constructor = "count of a layout";
-        normalise::repeat(count, self.extent(), self.root())
-            .ok_or(LayoutError::Overflow { constructor })
+        normalise::repeat(count, self.extent(), self.root()).ok_or(LayoutError::COUNT_OVERFLOW)
     }
 
     /// The size and the span of [`repeated`](Self::repeated), with no tree built. Nothing if they
@@ -205,6 +228,20 @@ impl Layout {
 
     pub(super) fn bounds(&self) -> Bounds {
         self.0.bounds
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Layout")
+            .field("size", &self.size())
+            .field("lb", &self.lb())
+            .field("extent", &self.extent())
+            .field("true_lb", &self.true_lb())
+            .field("true_extent", &self.true_extent())
+            .field("scalars", &self.root().node.scalars())
+            .field("runs", &self.root().node.runs())
+            .finish_non_exhaustive()
     }
 }
 

@@ -1,7 +1,6 @@
 //! What is worked out about a layout on first use, and kept for as long as it lives.
 
 use std::any::Any;
-use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -36,11 +35,5 @@ impl Memo {
         let attached: &dyn Any = &**self.attachment.get_or_init(|| Box::new(T::default()));
         let attached = attached.downcast_ref();
         attached.expect("layouts carry one type of attachment")
-    }
-}
-
-impl fmt::Debug for Memo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Memo").finish_non_exhaustive()
     }
 }

@@ -7,7 +7,8 @@ use super::node::{part_at, part_range};
 use super::{Node, Placed, Shape};
 use crate::LayoutError;
 
-/// Bytes that lie side by side both in memory and in the packed stream.
+/// Bytes that lie side by side both in memory and in the packed stream, as
+/// [`Layout::segments`](crate::Layout::segments) lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Segment {
     /// The first byte, from the layout's byte 0.
@@ -18,6 +19,7 @@ pub struct Segment {
 
 /// The iterator of [`Layout::segments`](crate::Layout::segments).
 #[derive(Clone, Debug)]
+#[must_use = "iterators do nothing unless they are consumed"]
 pub struct Segments {
     /// The nodes above `ahead`, outermost first.
     path: Vec<Level>,

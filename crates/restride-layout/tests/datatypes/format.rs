@@ -38,19 +38,24 @@ fn with_nodes(nodes: &[u8]) -> Vec<u8> {
 #[test]
 fn version_1_stays_as_it_is() -> Outcome {
     assert_eq!(sample()?.to_bytes(), VERSION_1);
-    assert_eq!(Layout::from_bytes(VERSION_1)?, (sample()?, VERSION_1.len()));
+    assert_eq!(Layout::from_bytes(VERSION_1)?, sample()?);
     assert_eq!(
-        Layout::serialised_len(&VERSION_1[..Layout::HEADER_LEN])?,
+        Layout::len_from_header(&VERSION_1[..Layout::HEADER_LEN])?,
         VERSION_1.len()
     );
     Ok(())
 }
 
 #[test]
-fn layouts_come_back_equal_whatever_follows_them() -> Outcome {
+fn layouts_come_back_equal_and_know_their_length() -> Outcome {
     for (layout, _) in (0..2000).map(random) {
         let bytes = layout.to_bytes();
-        let (read, len) = Layout::from_bytes(&[&bytes[..], b"more"].concat())?;
+        let longer = [&bytes[..], b"more"].concat();
+        assert!(Layout::from_bytes(&longer).is_err());
+        let (read, len) = (
+            Layout::from_bytes(&bytes)?,
+            Layout::len_from_header(&longer)?,
+        );
         assert_eq!((&read, len), (&layout, bytes.len()));
         assert_eq!(read.to_bytes(), bytes);
     }
@@ -59,7 +64,7 @@ fn layouts_come_back_equal_whatever_follows_them() -> Outcome {
 
 #[test]
 fn a_scalar_comes_back_as_the_same_type() -> Outcome {
-    let (read, _) = Layout::from_bytes(&of(F64).to_bytes())?;
+    let read = Layout::from_bytes(&of(F64).to_bytes())?;
     assert_eq!(record(&[(0, &read), (9, &of(F64))])?.extent(), 17);
     Ok(())
 }
@@ -71,11 +76,19 @@ fn every_truncation_and_other_version_is_refused() {
     }
     let mut later = VERSION_1.to_vec();
     later[4] = 2;
-    let expected = LayoutError::UnknownVersion {
-        version: 2,
-        supported: 1,
-    };
-    assert_eq!(Layout::from_bytes(&later), Err(expected));
+    // A later version may change all that follows its number.
+    for bytes in [&later[..], &later[..5]] {
+        let error = Layout::from_bytes(bytes).unwrap_err();
+        assert!(matches!(
+            error,
+            LayoutError::UnknownVersion {
+                version: 2,
+                supported: 1,
+                ..
+            }
+        ));
+        assert!(error.to_string().contains("version 2 of the format"));
+    }
 }
 
 #[test]
@@ -88,7 +101,7 @@ fn corruption_gives_an_error_or_a_valid_layout() {
                 let (place, any) = (rng.below(bytes.len()), rng.below(256) as u8);
                 bytes[place] = rng.pick(&[0, 1, 2, 0xff, any]);
             }
-            if let Ok((read, _)) = Layout::from_bytes(&bytes) {
+            if let Ok(read) = Layout::from_bytes(&bytes) {
                 exercise(&read);
             }
         }
@@ -144,7 +157,7 @@ fn a_tree_of_the_greatest_depth_cannot_be_repeated() -> Outcome {
     }
     let len = bytes.len() as u64;
     bytes[5..13].copy_from_slice(&len.to_le_bytes());
-    let (deepest, _) = Layout::from_bytes(&bytes)?;
+    let deepest = Layout::from_bytes(&bytes)?;
     assert_eq!(deepest.measure(1), Some((256, 0..511)));
     assert!(deepest.repeated(2).is_err());
     assert_eq!(deepest.measure(2), None);

@@ -1,7 +1,7 @@
 //! Bad and extreme input gives an error or a layout, quickly.
 
 use restride_layout::Scalar::{F64, I16, U8};
-use restride_layout::{Distribution, Layout, LayoutError, Order};
+use restride_layout::{Distribution, Layout, LayoutError, Order, Strided};
 
 use crate::typemap::Rng;
 use crate::{Outcome, doubling, of, record};
@@ -14,15 +14,40 @@ fn nesting_stops_at_the_stated_limit() -> Outcome {
     }
     assert_eq!(layout.segments(1, 0)?.count(), Layout::MAX_NESTING + 1);
     assert!(!layout.root().may_repeat_bytes());
-    let (read, _) = Layout::from_bytes(&layout.to_bytes())?;
+    let read = Layout::from_bytes(&layout.to_bytes())?;
     for full in [layout, read] {
-        let limit = Layout::MAX_NESTING;
-        assert_eq!(
+        assert!(matches!(
             Layout::contiguous(1, &full),
-            Err(LayoutError::TooDeep { limit })
-        );
+            Err(LayoutError::TooDeep { limit: 128, .. })
+        ));
     }
     Ok(())
+}
+
+#[test]
+fn rank_stops_at_the_stated_limit() {
+    for rank in [Strided::MAX_RANK, Strided::MAX_RANK + 1] {
+        let (ones, zeros, old) = (vec![1; rank], vec![0; rank], of(U8));
+        let whole = vec![Distribution::None; rank];
+        for outcome in [
+            Strided::dense(1, &ones).map(drop),
+            Strided::new(1, &ones, &vec![0; rank], 0).map(drop),
+            Layout::subarray(&ones, &ones, &zeros, Order::C, &old).map(drop),
+            Layout::darray(1, 0, &ones, &whole, &ones, Order::C, &old).map(drop),
+        ] {
+            match rank {
+                128 => assert_eq!(outcome, Ok(())),
+                _ => assert!(matches!(
+                    outcome,
+                    Err(LayoutError::TooManyAxes {
+                        rank: 129,
+                        limit: 128,
+                        ..
+                    })
+                )),
+            }
+        }
+    }
 }
 
 #[test]
@@ -44,7 +69,7 @@ fn shared_subtrees_cost_their_description() -> Outcome {
     );
     let bytes = layout.to_bytes();
     assert!(bytes.len() < 4000);
-    assert_eq!(Layout::from_bytes(&bytes)?.0, layout);
+    assert_eq!(Layout::from_bytes(&bytes)?, layout);
     Ok(())
 }
 
@@ -100,7 +125,7 @@ fn arguments_that_disagree_are_errors() {
 
 /// Uses every operation, which must not panic on any layout that exists.
 pub fn exercise(layout: &Layout) {
-    assert_eq!(Layout::from_bytes(&layout.to_bytes()).unwrap().0, *layout);
+    assert_eq!(Layout::from_bytes(&layout.to_bytes()).unwrap(), *layout);
     for tree in [1, 3]
         .into_iter()
         .filter_map(|count| layout.repeated(count).ok())

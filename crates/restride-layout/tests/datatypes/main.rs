@@ -6,6 +6,7 @@ mod limits;
 mod normal_form;
 mod oracle;
 mod sharing;
+mod stored;
 #[path = "../support/typemap.rs"]
 mod typemap;
 

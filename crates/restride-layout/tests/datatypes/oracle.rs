@@ -41,7 +41,7 @@ fn merged(bytes: &[isize]) -> Vec<Segment> {
 }
 
 /// Reads the tree as its documentation says to, and checks its rules on the way.
-fn expand(tree: &Placed, entries: &mut Vec<(isize, Scalar)>) {
+pub fn expand(tree: &Placed, entries: &mut Vec<(isize, Scalar)>) {
     let first = entries.len();
     let mut visit = |at: isize, node: &_| {
         expand(

@@ -1,6 +1,6 @@
 //! Seeded random datatypes, each beside a naive type map that lists every scalar.
 //!
-//! Self-contained, so that other crates' tests can include it by path.
+//! Self-contained, so that other crates' tests can link to this file.
 #![allow(dead_code, reason = "each test crate uses a part")]
 
 use std::ops::Range;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use restride::{Layout, LayoutError, Order};
+use restride::{Layout, Order};
 
 use super::predefined::null;
 use super::shape::Member;
 use super::{Datatype, Number, Shape};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// That of a `long double`.
 const WIDE_ALIGNMENT: isize = Number::LongDouble.size() as isize;
@@ -83,7 +83,11 @@ impl Datatype {
         let padding = layout.extent().wrapping_neg().rem_euclid(WIDE_ALIGNMENT);
         if padding > 0 && present().any(|(member, _)| member.is_wide) {
             let extent = layout.extent().checked_add(padding);
-            layout = Layout::resized(&layout, layout.lb(), extent.ok_or(overflow("struct"))?)?;
+            layout = Layout::resized(
+                &layout,
+                layout.lb(),
+                extent.ok_or(Error::Overflow("struct"))?,
+            )?;
         }
         let parts = offsets.iter().zip(lens).zip(members);
         let members = Member::list(parts.map(|((&offset, &len), child)| (offset, len, child)));
@@ -140,10 +144,6 @@ impl Datatype {
     pub fn scaled(&self, extents: isize) -> Result<isize> {
         Ok(extents
             .checked_mul(self.extent)
-            .ok_or(overflow("displacement"))?)
+            .ok_or(Error::Overflow("displacement"))?)
     }
-}
-
-fn overflow(constructor: &'static str) -> LayoutError {
-    LayoutError::Overflow { constructor }
 }

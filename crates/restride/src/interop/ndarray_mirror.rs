@@ -58,13 +58,6 @@ fn in_elements(layout: &Strided) -> Result<StrideShape<IxDyn>> {
             count.checked_mul(len.max(1).try_into().ok()?)
         })
         .is_some();
-    fits.then(|| IxDyn(shape).into()).ok_or_else(|| {
-        let (shape, offset) = (shape.to_vec(), 0);
-        LayoutError::TooLarge {
-            element_size,
-            shape,
-            offset,
-        }
-        .into()
-    })
+    fits.then(|| IxDyn(shape).into())
+        .ok_or_else(|| LayoutError::too_large(element_size, shape.to_vec(), 0).into())
 }

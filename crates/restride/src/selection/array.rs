@@ -25,12 +25,8 @@ impl<'a> Array<'a> {
         };
         if !fits {
             let (element_size, offset) = (array.layout.element_size(), array.layout.offset());
-            return Err(LayoutError::TooLarge {
-                element_size,
-                shape: array.shape().collect(),
-                offset,
-            }
-            .into());
+            let shape = array.shape().collect();
+            return Err(LayoutError::too_large(element_size, shape, offset).into());
         }
         Ok(array)
     }

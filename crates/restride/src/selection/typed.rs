@@ -42,8 +42,7 @@ impl<'a> Typed<'a> {
         range: Option<Range<usize>>,
     ) -> Result<Typed<'a>> {
         let Some((size, reach)) = layout.measure(count) else {
-            let constructor = "count of a layout";
-            return Err(LayoutError::Overflow { constructor }.into());
+            return Err(LayoutError::COUNT_OVERFLOW.into());
         };
         let range = range.unwrap_or(0..size);
         if range.start > range.end || range.end > size {
@@ -53,14 +52,7 @@ impl<'a> Typed<'a> {
         let span = match (size, place(reach.start), place(reach.end)) {
             (0, ..) => 0..0,
             (_, Some(start), Some(end)) => start..end,
-            _ => {
-                return Err(LayoutError::TooLarge {
-                    element_size: layout.size(),
-                    shape: vec![count],
-                    offset,
-                }
-                .into());
-            }
+            _ => return Err(LayoutError::too_large(layout.size(), vec![count], offset).into()),
         };
         Ok(Typed {
             layout,

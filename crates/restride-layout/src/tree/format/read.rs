@@ -10,12 +10,25 @@ use crate::tree::{Layout, Node, Placed, Shape};
 use crate::{LayoutError, Scalar};
 
 impl Layout {
-    /// The number of bytes that [`serialised_len`](Self::serialised_len) reads.
+    /// The number of bytes that [`len_from_header`](Self::len_from_header) reads.
     pub const HEADER_LEN: usize = HEADER_LEN;
 
-    /// The length of the serialised layout that starts with `header`, for a reader that has to
-    /// know how much to fetch.
-    pub fn serialised_len(header: &[u8]) -> Result<usize, LayoutError> {
+    /// The length of the serialised layout that starts with `header`, header included, for a
+    /// reader that has to know how much to fetch, or where the next layout starts.
+    ///
+    /// ```
+    /// # use restride_layout::{Layout, Scalar};
+    /// let both = [Scalar::F32, Scalar::I64].map(|scalar| Layout::scalar(scalar).to_bytes()).concat();
+    /// let (_, second) = both.split_at(Layout::len_from_header(&both)?);
+    /// assert_eq!(Layout::from_bytes(second)?, Layout::scalar(Scalar::I64));
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownVersion`](LayoutError::UnknownVersion), or [`Malformed`](LayoutError::Malformed)
+    /// unless `header` starts with the [`HEADER_LEN`](Self::HEADER_LEN) bytes of a header.
+    pub fn len_from_header(header: &[u8]) -> Result<usize, LayoutError> {
         let Some(&[ref magic @ .., version]) = header.first_chunk::<LENGTH_AT>() else {
             return Err(malformed(header.len(), ENDS_EARLY));
         };
@@ -36,21 +49,25 @@ impl Layout {
             .ok_or(malformed(LENGTH_AT, "the length is impossible"))
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) wrote at the start of `bytes`, and says how many
-    /// bytes that was. Any input gives a valid layout or an error, in time and memory
-    /// proportional to its length.
-    pub fn from_bytes(bytes: &[u8]) -> Result<(Layout, usize), LayoutError> {
-        let len = Layout::serialised_len(bytes)?;
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote, in this release or an earlier one. Any
+    /// input gives a valid layout or an error, in time and memory proportional to its length.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownVersion`](LayoutError::UnknownVersion) if a later release wrote a newer version of
+    /// the format, and [`Malformed`](LayoutError::Malformed) unless `bytes` is exactly one layout.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Layout, LayoutError> {
+        let len = Layout::len_from_header(bytes)?;
+        if bytes.len() > len {
+            return Err(malformed(len, "more data follows the layout"));
+        }
         let mut reader = Reader {
             bytes: bytes.get(..len).ok_or(malformed(bytes.len(), ENDS_EARLY))?,
             position: HEADER_LEN,
             nodes: Vec::new(),
         };
         let layout = reader.layout();
-        Ok((
-            layout.map_err(|problem| malformed(reader.position, problem))?,
-            len,
-        ))
+        layout.map_err(|problem| malformed(reader.position, problem))
     }
 }
 
@@ -73,7 +90,6 @@ impl Reader<'_> {
     fn layout(&mut self) -> Result<Layout, Problem> {
         let (lb, ub) = self.start_and_end()?;
         let (true_lb, true_ub) = self.start_and_end()?;
-
         let offset = self.signed()?;
         let alignment = self.unsigned()?;
         if !alignment.is_power_of_two() || alignment > 16 {

@@ -9,6 +9,15 @@ use crate::tree::{Layout, Node, Shape};
 impl Layout {
     /// The layout in a versioned form that carries its own length and reads the same on every
     /// machine. A shared subtree is stored once.
+    ///
+    /// ```
+    /// # use restride_layout::{Layout, Scalar};
+    /// let column = Layout::vector(1 << 30, 1, 6, &Layout::scalar(Scalar::F32))?;
+    /// let bytes = column.to_bytes();
+    /// assert!(bytes.len() < 64);
+    /// assert_eq!(Layout::from_bytes(&bytes)?, column);
+    /// # Ok::<(), restride_layout::LayoutError>(())
+    /// ```
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut writer = Writer {
             bytes: [&MAGIC[..], &[VERSION], &0u64.to_le_bytes()].concat(),
