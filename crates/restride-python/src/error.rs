@@ -28,7 +28,7 @@ pub fn exception(error: Error) -> PyErr {
         }
         OutOfMemory { .. } => PyMemoryError::new_err(message),
         Cuda(error) if error.is_out_of_memory() => PyMemoryError::new_err(message),
-        NoSingleScalar { side } => {
+        NoSingleScalar { side, .. } => {
             PyTypeError::new_err(format!("the {side} must hold numbers of one type"))
         }
         ScalarMismatch { .. }

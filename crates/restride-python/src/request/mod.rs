@@ -269,7 +269,7 @@ unsafe fn transfer(
             let (dst, src) = views(to.clone(), from.clone()).or_raise()?;
             match Transfer::converting(dst, src) {
                 // Only a datatype's numbers can turn out to need no converting.
-                Err(Error::BadConversion { to: a, from: b }) if a == b => plain(to, from),
+                Err(Error::BadConversion { dst, src, .. }) if dst == src => plain(to, from),
                 converting => converting,
             }
         }

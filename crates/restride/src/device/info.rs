@@ -118,7 +118,7 @@ pub fn current_gpu() -> Result<Option<u32>> {
 }
 
 /// What copies on the host use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HostInfo {
     /// The most threads that one copy takes. `RESTRIDE_THREADS` sets it.

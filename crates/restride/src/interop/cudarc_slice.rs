@@ -41,7 +41,7 @@ fn ordered(stream: &CudaStream, len: usize, order: impl FnOnce() -> u64) -> Resu
 
 fn failure(error: DriverError) -> Error {
     Error::Cudarc {
-        code: error.0 as u32,
+        code: error.0 as i32,
     }
 }
 

@@ -102,7 +102,8 @@ impl Reduction {
 
 pub(crate) fn check_conversion(to: Scalar, from: Scalar) -> Result<()> {
     let fits = is_float(to) && (is_integer(from) || is_float(from));
-    fits.then_some(()).ok_or(Error::BadConversion { to, from })
+    fits.then_some(())
+        .ok_or(Error::BadConversion { dst: to, src: from })
 }
 
 /// The number by which kernels know a scalar type. It is below 32, so a `u32` holds a set of them.

@@ -14,6 +14,7 @@ use crate::{Buffer, Error, Event, Result, Stream};
 
 /// The size of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Grid {
     /// Blocks along x, y and z. If there are none, nothing is launched.
     pub blocks: [u32; 3],
@@ -24,12 +25,26 @@ pub struct Grid {
 }
 
 impl Grid {
+    /// `blocks` blocks of `threads` threads along x, y and z, with no dynamic shared memory.
+    pub fn new(blocks: [u32; 3], threads: [u32; 3]) -> Grid {
+        Grid {
+            blocks,
+            threads,
+            shared_bytes: 0,
+        }
+    }
+
     /// `blocks` blocks of `threads` threads along x.
     pub fn linear(blocks: u32, threads: u32) -> Grid {
+        Grid::new([blocks, 1, 1], [threads, 1, 1])
+    }
+
+    /// The same, with this much dynamic shared memory for each block.
+    #[must_use]
+    pub fn with_shared_bytes(self, shared_bytes: u32) -> Grid {
         Grid {
-            blocks: [blocks, 1, 1],
-            threads: [threads, 1, 1],
-            shared_bytes: 0,
+            shared_bytes,
+            ..self
         }
     }
 }

@@ -1,5 +1,9 @@
 //! Mirrored arrays, and other crates' arrays and streams.
 
+#[macro_use]
+#[path = "../common/errors.rs"]
+mod assertions;
+
 mod access;
 mod adoption;
 #[cfg(feature = "cudarc-0-19")]

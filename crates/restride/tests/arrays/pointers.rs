@@ -84,10 +84,9 @@ mod on_gpu {
                 .unwrap()
                 .copy_from_slice(&pattern(4, LEN));
         } else {
-            let refused = Err(Error::NoHostSide { memory });
-            assert_eq!(array.read_on_host(..).map(drop), refused);
-            assert_eq!(array.update_on_host(..).map(drop), refused);
-            assert_eq!(array.replace_on_host(&[1]).map(drop), refused);
+            assert_error!(array.read_on_host(..), NoHostSide { memory: memory });
+            assert_error!(array.update_on_host(..), NoHostSide { memory: memory });
+            assert_error!(array.replace_on_host(&[1]), NoHostSide { memory: memory });
             assert_eq!(array.traffic().prefetches, 0);
         }
         assert_eq!(on_device(&array, &stream), (address, pattern(4, LEN)));

@@ -1,8 +1,6 @@
 //! Many copies as one transfer.
 
-use restride::{
-    Batch, Buffer, Device, Error, Index, Memory, Plan, Selection, Side, Stream, Transfer,
-};
+use restride::{Batch, Buffer, Device, Index, Memory, Plan, Selection, Side, Stream, Transfer};
 
 use crate::support::{counting, ints, on_host_and_gpu, pairs};
 
@@ -113,13 +111,13 @@ fn a_bad_device_index_is_reported(kinds: &[Memory]) {
         let blocks = Buffer::from_slice(from, &[4, 2]).unwrap();
         let outcome = offload(&mut pool, &(&[0, 1]).into(), &layers, &(&blocks).into())
             .and_then(|mut transfer| transfer.run());
-        assert_eq!(
+        assert_error!(
             outcome,
-            Err(Error::BadIndex {
+            BadIndex {
                 side: Side::Source,
                 index: 4,
                 axis_len: 4
-            })
+            }
         );
         // A lone kernel skips the row. Any other route refuses the list.
         let is_one_kernel =
@@ -137,15 +135,15 @@ fn misuse_is_refused(kinds: &[Memory]) {
         let stranger = Batch::new().readable(&src);
         let mut batch = Batch::new();
         let (to, from) = (batch.writable(&mut dst), batch.readable(&src));
-        assert_eq!(
+        assert_error!(
             batch.add(from, ints(&[1]), to, ints(&[1])),
-            Err(Error::NotInBatch {
+            NotInBatch {
                 side: Side::Destination
-            })
+            }
         );
-        assert_eq!(
+        assert_error!(
             batch.add(to, ints(&[1]), stranger, ints(&[1])),
-            Err(Error::NotInBatch { side: Side::Source })
+            NotInBatch { side: Side::Source }
         );
         for part in [0..1, 1..3, 2..4] {
             batch
@@ -157,9 +155,9 @@ fn misuse_is_refused(kinds: &[Memory]) {
                 )
                 .unwrap();
         }
-        assert_eq!(
-            batch.finish().unwrap_err(),
-            Error::DestinationsOverlap {
+        assert_error!(
+            batch.finish(),
+            DestinationsOverlap {
                 first: 1,
                 second: 2
             }

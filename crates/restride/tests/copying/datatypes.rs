@@ -87,9 +87,9 @@ fn padded_records_end_at_their_last_byte(kinds: &[Memory]) {
                 .into_iter()
                 .eq(record_bytes(10).map(byte_at))
         );
-        assert_eq!(
-            View::new(&source(from, 232), ten()).unwrap_err(),
-            Error::OutOfBounds {
+        assert_error!(
+            View::new(&source(from, 232), ten()),
+            OutOfBounds {
                 side: Side::Source,
                 span: 0..233,
                 len: 232
@@ -158,9 +158,9 @@ fn bad_requests_write_nothing(kinds: &[Memory]) {
         Selection::typed(&three, 1, isize::MAX),
         Err(Error::Layout(_))
     ));
-    assert_eq!(
-        Selection::typed_range(&three, 1, 0, 4..13).unwrap_err(),
-        Error::RangeOutsideStream {
+    assert_error!(
+        Selection::typed_range(&three, 1, 0, 4..13),
+        RangeOutsideStream {
             range: 4..13,
             size: 12
         }
@@ -174,10 +174,8 @@ fn bad_requests_write_nothing(kinds: &[Memory]) {
             &mut dst,
             View::new(&src, Selection::typed(&three, 1, 0).unwrap()).unwrap(),
         );
-        assert_eq!(
-            (outcome, dst.to_vec().unwrap()),
-            (Err(Error::SizeMismatch { dst: 16, src: 12 }), vec![0; 4])
-        );
+        assert_error!(outcome, SizeMismatch { dst: 16, src: 12 });
+        assert_eq!(dst.to_vec().unwrap(), [0; 4]);
     }
 }
 

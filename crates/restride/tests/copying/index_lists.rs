@@ -36,24 +36,23 @@ fn blocks_move_within_one_pool(kinds: &[Memory]) {
 fn bad_host_lists_are_refused(kinds: &[Memory]) {
     for &memory in kinds {
         let mut pool = counting(memory, 8);
-        let mut attempt = |to: &[i64], from: &[i64]| {
-            copy_within(&mut pool, rows(4, to), rows(4, from)).unwrap_err()
-        };
-        assert_eq!(attempt(&[3, 3], &[0, 1]), Error::RepeatedIndex { index: 3 });
+        let mut attempt =
+            |to: &[i64], from: &[i64]| copy_within(&mut pool, rows(4, to), rows(4, from));
+        assert_error!(attempt(&[3, 3], &[0, 1]), RepeatedIndex { index: 3 });
         for index in [-1, 4, i64::MIN, i64::MAX] {
-            assert_eq!(
+            assert_error!(
                 attempt(&[2, index], &[0, 1]),
-                Error::BadIndex {
+                BadIndex {
                     side: Side::Destination,
-                    index,
+                    index: index,
                     axis_len: 4
                 }
             );
-            assert_eq!(
+            assert_error!(
                 attempt(&[2, 3], &[0, index]),
-                Error::BadIndex {
+                BadIndex {
                     side: Side::Source,
-                    index,
+                    index: index,
                     axis_len: 4
                 }
             );
@@ -85,13 +84,13 @@ fn bad_device_indices_are_skipped_and_reported(kinds: &[Memory]) {
             };
             let outcome = ViewMut::new(&mut dst, layout(Side::Destination))
                 .and_then(|dst| copy(dst, View::new(&src, layout(Side::Source))?));
-            assert_eq!(
+            assert_error!(
                 outcome,
-                Err(Error::BadIndex {
-                    side,
+                BadIndex {
+                    side: side,
                     index: index.into(),
                     axis_len: 3
-                })
+                }
             );
             assert_eq!(
                 dst.to_vec().unwrap(),

@@ -1,6 +1,10 @@
 //! Inputs that have broken other libraries, through the public API. Each runs on the host, and
 //! again with a GPU.
 
+#[macro_use]
+#[path = "../common/errors.rs"]
+mod assertions;
+
 mod batches;
 mod classes;
 mod datatypes;

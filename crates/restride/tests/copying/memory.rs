@@ -81,7 +81,7 @@ mod on_gpu {
             Memory::of(buffer.as_ptr().cast(), 1 << 46),
             Err(Error::MixedMemory { .. })
         ));
-        assert_eq!(buffer.as_slice(), Err(Error::NotOnHost { memory: GPU }));
+        assert_error!(buffer.as_slice(), NotOnHost { memory: GPU });
         assert!(matches!(
             Buffer::<u8>::zeroed(GPU, 1 << 46),
             Err(Error::OutOfMemory { memory: GPU, bytes, .. }) if bytes == 1 << 46

@@ -104,53 +104,53 @@ fn what_does_not_fit_is_refused(kinds: &[Memory]) {
             counting(memory, 2),
         );
         let accumulate = |transfer: restride::Result<Transfer<'_>>, reduction| {
-            transfer.unwrap().accumulate(reduction).unwrap_err()
+            transfer.unwrap().accumulate(reduction).map(drop)
         };
-        let error = accumulate(
+        let outcome = accumulate(
             Transfer::new(&mut floats, &vec![1_f32; 2]),
             Reduction::BitOr,
         );
-        assert_eq!(
-            error,
-            Error::BadReduction {
+        assert_error!(
+            outcome,
+            BadReduction {
                 reduction: Reduction::BitOr,
                 scalar: Scalar::F32
             }
         );
-        let error = accumulate(Transfer::new(&mut floats, &whole), Reduction::Sum);
-        assert_eq!(
-            error,
-            Error::ScalarMismatch {
+        let outcome = accumulate(Transfer::new(&mut floats, &whole), Reduction::Sum);
+        assert_error!(
+            outcome,
+            ScalarMismatch {
                 dst: vec![Scalar::F32],
                 src: vec![Scalar::I32]
             }
         );
         assert_eq!(
             accumulate(Transfer::converting(&mut floats, &whole), Reduction::Sum),
-            Error::AccumulatingConversion
+            Err(Error::AccumulatingConversion)
         );
         let split = Selection::typed_range(Layout::scalar(Scalar::I32), 2, 0, 1..5).unwrap();
-        let error = accumulate(
+        let outcome = accumulate(
             Transfer::new(ViewMut::new(&mut whole, split).unwrap(), &vec![0_u8; 4]),
             Reduction::Sum,
         );
-        assert_eq!(
-            error,
-            Error::SplitScalar {
+        assert_error!(
+            outcome,
+            SplitScalar {
                 side: Side::Destination,
                 scalar: Scalar::I32
             }
         );
-        assert_eq!(
-            Transfer::converting(&mut whole, &floats).unwrap_err(),
-            Error::BadConversion {
-                to: Scalar::I32,
-                from: Scalar::F32
+        assert_error!(
+            Transfer::converting(&mut whole, &floats),
+            BadConversion {
+                dst: Scalar::I32,
+                src: Scalar::F32
             }
         );
-        assert_eq!(
-            Transfer::converting(&mut floats, &vec![[0_u8; 2]; 2]).unwrap_err(),
-            Error::NoSingleScalar { side: Side::Source }
+        assert_error!(
+            Transfer::converting(&mut floats, &vec![[0_u8; 2]; 2]),
+            NoSingleScalar { side: Side::Source }
         );
         assert_eq!(
             (floats.to_vec().unwrap(), whole.to_vec().unwrap()),
@@ -170,10 +170,6 @@ fn a_source_must_not_split_the_numbers(kinds: &[Memory]) {
     let swapped = members([Scalar::I32, Scalar::U8], 8);
     let two = |layout| Selection::typed(layout, 2, 0).unwrap();
     let every_other = |len| Selection::from(Strided::new(1, &[len], &[2], 0).unwrap());
-    let split = Error::SplitScalar {
-        side: Side::Source,
-        scalar: Scalar::I32,
-    };
     for &memory in kinds {
         let (mut dst, src) = (
             Buffer::<u8>::zeroed(memory, 16).unwrap(),
@@ -192,12 +188,15 @@ fn a_source_must_not_split_the_numbers(kinds: &[Memory]) {
             sum(two(&padded), every_other(10)),
             Err(Error::ScalarsOutOfStep)
         );
-        assert_eq!(
+        assert_error!(
             sum(
                 Selection::typed(Layout::scalar(Scalar::I32), 2, 0).unwrap(),
                 every_other(8)
             ),
-            Err(split.clone())
+            SplitScalar {
+                side: Side::Source,
+                scalar: Scalar::I32
+            }
         );
         sum(two(&padded), two(&spread)).unwrap();
         assert_eq!(

@@ -80,38 +80,45 @@ fn bad_views_are_refused_and_copies_go_on(kinds: &[Memory]) {
             Buffer::<i32>::zeroed(memory, 6).unwrap(),
         );
         let one_byte_over = Strided::new(4, &[6], &[4], 1).unwrap();
-        let error = |side, span| Error::OutOfBounds {
-            side,
-            span,
-            len: 24,
-        };
-        assert_eq!(
-            View::new(&src, &one_byte_over).unwrap_err(),
-            error(Side::Source, 1..25)
+        assert_error!(
+            View::new(&src, &one_byte_over),
+            OutOfBounds {
+                side: Side::Source,
+                span: 1..25,
+                len: 24
+            }
         );
-        assert_eq!(
-            ViewMut::new(&mut dst, one_byte_over).unwrap_err(),
-            error(Side::Destination, 1..25)
+        assert_error!(
+            ViewMut::new(&mut dst, one_byte_over),
+            OutOfBounds {
+                side: Side::Destination,
+                span: 1..25,
+                len: 24
+            }
         );
         let before_the_start = Strided::new(4, &[2], &[-4], 0).unwrap();
-        assert_eq!(
-            View::new(&src, before_the_start).unwrap_err(),
-            error(Side::Source, -4..4)
+        assert_error!(
+            View::new(&src, before_the_start),
+            OutOfBounds {
+                side: Side::Source,
+                span: -4..4,
+                len: 24
+            }
         );
         let mismatch = copy(
             ViewMut::new(&mut dst, ints(&[2, 3])).unwrap(),
             View::new(&src, ints(&[3, 2])).unwrap(),
         );
-        assert_eq!(
+        assert_error!(
             mismatch,
-            Err(Error::ShapeMismatch {
+            ShapeMismatch {
                 dst: vec![2, 3],
                 src: vec![3, 2]
-            })
+            }
         );
-        assert_eq!(
+        assert_error!(
             copy(&mut dst, &vec![1_u8; 6]),
-            Err(Error::ElementMismatch { dst: 4, src: 1 })
+            ElementMismatch { dst: 4, src: 1 }
         );
         assert_eq!(dst.to_vec().unwrap(), [0; 6]);
         copy(&mut dst, &src).unwrap();

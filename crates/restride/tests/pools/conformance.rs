@@ -1,6 +1,6 @@
 //! What every pool does.
 
-use restride::{Buffer, Error, Memory, Pool};
+use restride::{Buffer, Memory, Pool};
 
 use crate::support::{GPU, MIB, bytes, pool, turn};
 
@@ -42,16 +42,23 @@ fn the_cap_is_exact_and_its_error_has_the_sizes(memory: Memory) {
     let cap = 5 * MIB + 3;
     pool(memory).set_cap(Some(cap));
     let held = bytes(memory, 4 * MIB);
-    let error = Buffer::<u8>::zeroed(memory, MIB + 4).unwrap_err();
-    let expected = Error::OutOfMemory {
-        memory,
-        bytes: MIB as u128 + 4,
-        live: held.len(),
-        reserved: pool(memory).statistics().reserved,
-        cap: Some(cap),
-    };
-    assert_eq!(error, expected);
-    assert!(error.to_string().ends_with(&format!("a cap of {cap}")));
+    let refused = Buffer::<u8>::zeroed(memory, MIB + 4).map(drop);
+    assert_error!(
+        refused.clone(),
+        OutOfMemory {
+            memory: memory,
+            bytes: MIB as u128 + 4,
+            live: held.len(),
+            reserved: pool(memory).statistics().reserved,
+            cap: Some(cap),
+        }
+    );
+    assert!(
+        refused
+            .unwrap_err()
+            .to_string()
+            .ends_with(&format!("a cap of {cap}"))
+    );
     drop((bytes(memory, MIB + 3), held));
     drop(bytes(memory, cap));
     pool(memory).set_cap(Some(0));

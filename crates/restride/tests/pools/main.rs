@@ -1,5 +1,9 @@
 //! The memory pools. They belong to the whole process, so these tests take turns.
 
+#[macro_use]
+#[path = "../common/errors.rs"]
+mod assertions;
+
 mod conformance;
 mod forking;
 mod pinning;

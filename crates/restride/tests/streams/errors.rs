@@ -1,6 +1,6 @@
 //! Where the failure of an asynchronous copy goes.
 
-use restride::{Buffer, Error, Event, Selection, Side, Stream, View};
+use restride::{Buffer, Event, Selection, Side, Stream, View};
 
 use crate::support::{Rig, ints, on_host_and_gpu};
 
@@ -9,11 +9,17 @@ on_host_and_gpu!(
     an_error_that_nobody_waited_for_is_told_once
 );
 
-const BAD: Result<(), Error> = Err(Error::BadIndex {
-    side: Side::Source,
-    index: 9,
-    axis_len: 2,
-});
+#[track_caller]
+fn assert_bad(outcome: restride::Result<()>) {
+    assert_error!(
+        outcome,
+        BadIndex {
+            side: Side::Source,
+            index: 9,
+            axis_len: 2
+        }
+    );
+}
 
 /// Fills `dst` but for one row, whose bad index is only found when the copy runs.
 fn submit_failure(rig: &Rig, stream: &Stream, dst: &mut Buffer<i32>) -> Event {
@@ -39,12 +45,11 @@ fn an_error_reaches_the_wait_and_every_dependent_event(rig: &Rig) {
         reader.copy(&mut further, &dst).unwrap(),
         Event::join([unrelated.clone(), failed.clone()]),
     ];
-    assert_eq!(
-        (failed.wait(), failed.wait(), unrelated.wait()),
-        (BAD, BAD, Ok(()))
-    );
-    assert_eq!(dependents.map(|event| event.wait()), [BAD; 5]);
-    assert_eq!(latecomer.after(&failed).unwrap().synchronize(), BAD);
+    assert_bad(failed.wait());
+    assert_bad(failed.wait());
+    assert_eq!(unrelated.wait(), Ok(()));
+    dependents.iter().for_each(|event| assert_bad(event.wait()));
+    assert_bad(latecomer.after(&failed).unwrap().synchronize());
     // Now that it has been told, streams and buffers work again.
     assert_eq!(
         [stream, waiter, reader, latecomer].map(|stream| stream.synchronize()),
@@ -56,10 +61,9 @@ fn an_error_reaches_the_wait_and_every_dependent_event(rig: &Rig) {
 fn an_error_that_nobody_waited_for_is_told_once(rig: &Rig) {
     let (stream, mut dst) = (rig.stream(), rig.filled(0, 2));
     submit_failure(rig, &stream, &mut dst);
-    assert_eq!((stream.synchronize(), stream.synchronize()), (BAD, Ok(())));
+    assert_bad(stream.synchronize());
+    assert_eq!(stream.synchronize(), Ok(()));
     submit_failure(rig, &stream, &mut dst);
-    assert_eq!(
-        (dst.to_vec().map(drop), dst.to_vec()),
-        (BAD, Ok(vec![4, 0]))
-    );
+    assert_bad(dst.to_vec().map(drop));
+    assert_eq!(dst.to_vec(), Ok(vec![4, 0]));
 }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use restride::{Buffer, Error, Memory, Pool, Side};
+use restride::{Buffer, Memory, Pool, Side};
 
 use crate::support::{Rig, all_are, in_own_process, on_drop, on_host_and_gpu};
 
@@ -73,18 +73,21 @@ fn a_scope_waits_even_in_a_panic(rig: &Rig) {
 
 fn borrowed_memory_is_refused(rig: &Rig) {
     let (stream, mut buffer, mut values) = (rig.stream(), rig.filled(1, 3), vec![2; 3]);
-    let refusal = |side| Error::BorrowedMemory { side };
-    assert_eq!(
-        stream.copy(&mut values, &buffer).unwrap_err(),
-        refusal(Side::Destination)
+    assert_error!(
+        stream.copy(&mut values, &buffer),
+        BorrowedMemory {
+            side: Side::Destination
+        }
     );
-    assert_eq!(
-        stream.copy(&mut buffer, &values).unwrap_err(),
-        refusal(Side::Source)
+    assert_error!(
+        stream.copy(&mut buffer, &values),
+        BorrowedMemory { side: Side::Source }
     );
-    assert_eq!(
-        stream.upload(&mut values, 0..3).unwrap_err(),
-        refusal(Side::Destination)
+    assert_error!(
+        stream.upload(&mut values, 0..3),
+        BorrowedMemory {
+            side: Side::Destination
+        }
     );
     assert!(all_are(&buffer, 1) && values == [2; 3]);
 }

@@ -1,6 +1,6 @@
 //! Filling views from iterators.
 
-use restride::{Buffer, Error, Memory, Pool, Selection, Side, Strided, ViewMut};
+use restride::{Buffer, Memory, Pool, Selection, Side, Strided, ViewMut};
 
 use crate::support::{Rig, all_are, ints, on_host_and_gpu};
 
@@ -68,13 +68,13 @@ fn rows_go_where_a_list_says(rig: &Rig) {
             .wait()
     };
     upload(&[3, 0, 2]).unwrap();
-    assert_eq!(
+    assert_error!(
         upload(&[1, 4, 2]),
-        Err(Error::BadIndex {
+        BadIndex {
             side: Side::Destination,
             index: 4,
             axis_len: 4
-        })
+        }
     );
     let got = dst.to_vec().unwrap();
     assert!(
@@ -103,23 +103,23 @@ impl ExactSizeIterator for Boastful {}
 
 fn a_wrong_length_is_an_error(rig: &Rig) {
     let (stream, mut dst) = (rig.stream(), rig.filled(-1, 5));
-    assert_eq!(
-        stream.upload(&mut dst, 0..6).unwrap_err(),
-        Error::IteratorLength {
+    assert_error!(
+        stream.upload(&mut dst, 0..6),
+        IteratorLength {
             expected: 5,
             got: 6
         }
     );
-    assert_eq!(
-        stream.upload(&mut dst, Boastful(0..3)).unwrap_err(),
-        Error::IteratorLength {
+    assert_error!(
+        stream.upload(&mut dst, Boastful(0..3)),
+        IteratorLength {
             expected: 5,
             got: 3
         }
     );
-    assert_eq!(
-        stream.upload(&mut dst, 0..5_u8).unwrap_err(),
-        Error::ElementMismatch { dst: 4, src: 1 }
+    assert_error!(
+        stream.upload(&mut dst, 0..5_u8),
+        ElementMismatch { dst: 4, src: 1 }
     );
     assert!(all_are(&dst, -1));
     stream

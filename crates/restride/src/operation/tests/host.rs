@@ -122,7 +122,7 @@ fn what_does_not_fit_is_refused() {
     ] {
         assert_eq!(
             check_conversion(to, from),
-            Err(Error::BadConversion { to, from })
+            Err(Error::BadConversion { dst: to, src: from })
         );
     }
 }

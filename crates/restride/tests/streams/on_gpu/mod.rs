@@ -138,15 +138,10 @@ fn a_captured_copy_replays_and_a_refused_one_spoils_nothing() {
         let graph = driver.end_capture(raw).unwrap();
         let replayable = driver.instantiate(graph).unwrap();
 
-        let bad = Err(Error::BadIndex {
-            side: Side::Source,
-            index: -1,
-            axis_len: side * side,
-        });
-        for (base, entries, expected, outcome) in [
-            (0, [1, 512], [512, 1], Ok(())),
-            (100, [2, -1], [1124, 1], bad),
-            (5, [0, 0], [5, 5], Ok(())),
+        for (base, entries, expected, is_bad) in [
+            (0, [1, 512], [512, 1], false),
+            (100, [2, -1], [1124, 1], true),
+            (5, [0, 0], [5, 5], false),
         ] {
             pinned
                 .as_mut_slice()
@@ -157,10 +152,18 @@ fn a_captured_copy_replays_and_a_refused_one_spoils_nothing() {
             restride::copy(&mut list, &entries[..]).unwrap();
             driver.launch_graph(replayable, raw).unwrap();
             stream.synchronize().unwrap();
-            assert_eq!(
-                (chosen.to_vec().unwrap(), gather.check()),
-                (expected.to_vec(), outcome)
-            );
+            assert_eq!(chosen.to_vec().unwrap(), expected);
+            match is_bad {
+                true => assert_error!(
+                    gather.check(),
+                    BadIndex {
+                        side: Side::Source,
+                        index: -1,
+                        axis_len: side * side
+                    }
+                ),
+                false => gather.check().unwrap(),
+            }
         }
         driver.destroy_graph_exec(replayable).unwrap();
         driver.destroy_graph(graph).unwrap();
