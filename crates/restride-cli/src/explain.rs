@@ -61,7 +61,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     };
     let view = options.view.apply(array)?;
     let (from, to) = (options.from.into(), options.to.into());
-    let explanation = restride::explain(packed(&view)?, to, view.clone(), from)?;
+    let explanation = restride::explain(to, packed(&view)?, from, view.clone())?;
     writeln!(
         out,
         "shape {:?} of {}-byte elements, byte strides {:?}, byte offset {}",

@@ -60,7 +60,7 @@ pub fn compiler_version(py: Python<'_>) -> PyResult<(u32, u32)> {
 
 #[pyfunction]
 pub fn add_package_folders(folders: Vec<PathBuf>) {
-    restride::add_package_folders(folders);
+    restride::add_site_packages(folders);
 }
 
 fn pool(py: Python<'_>, memory: &str, device: DeviceChoice) -> PyResult<Pool> {

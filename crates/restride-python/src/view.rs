@@ -6,7 +6,7 @@ use std::sync::Arc;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyFloat, PyInt, PyList, PyTuple};
-use restride::{Error, Index, IndexList, Region, Scalar, Selection, View};
+use restride::{Error, IndexList, Indices, Region, Scalar, Selection, View};
 
 use crate::array::Array;
 use crate::error::{OrRaise, as_tuple, outside_buffer, unlocked};
@@ -149,7 +149,7 @@ impl List {
 
     /// # Safety
     /// This list outlives the result and the copies that use it.
-    pub unsafe fn index(&self) -> restride::Result<Index<'static>> {
+    pub unsafe fn index(&self) -> restride::Result<Indices<'static>> {
         let array = match self {
             List::Host(list) => return Ok(list.into()),
             List::Device(array) => array,
@@ -157,8 +157,8 @@ impl List {
         // SAFETY: as the caller promises.
         let region = unsafe { Region::from_raw_parts(array.pointer(), array.layout.bytes()) }?;
         match array.element.size {
-            4 => Index::from_region::<i32>(region),
-            _ => Index::from_region::<i64>(region),
+            4 => Indices::from_region::<i32>(region),
+            _ => Indices::from_region::<i64>(region),
         }
     }
 }

@@ -47,7 +47,10 @@ mod tuning;
 mod view;
 
 pub use cpu::set_threads;
-pub use device::{Device, DeviceInfo, HostInfo, compiler_version, current_gpu, devices, host_info};
+pub use device::{
+    Device, DeviceInfo, HostInfo, add_site_packages, compiler_version, current_gpu, devices,
+    host_info,
+};
 pub use error::{Error, Result};
 pub use memory::{
     Buffer, Memory, PinnedRange, PinnedVec, Pool, Region, RegionMut, ScratchAllocator, Statistics,
@@ -58,11 +61,11 @@ pub use operation::Reduction;
 pub use plan::{Explanation, Plan, explain};
 pub use profile::{CopyRecord, Profile};
 pub use program::{Argument, Grid, Kernel, KernelAttributes, Program, ProgramBuilder};
-pub use restride_cuda::{Error as CudaError, add_package_folders};
+pub use restride_cuda::Error as CudaError;
 pub use restride_layout::{
-    Distribution, Layout, LayoutError, Order, Scalar, Segment, Side, Strided,
+    Distribution, Layout, LayoutError, Order, Scalar, Segment, Segments, Side, Strided,
 };
-pub use selection::{Index, IndexList, IndexType, Selection};
+pub use selection::{IndexList, IndexType, Indices, Selection};
 pub use stream::{Captured, Event, Scope, Stream, scope};
 pub use transfer::{Batch, BatchMemory, Transfer, copy, copy_within};
 pub use tuning::{SizeClass, Tuning};

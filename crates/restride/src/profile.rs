@@ -20,11 +20,12 @@ static ANY_PROFILE: AtomicBool = AtomicBool::new(false);
 /// let profile = restride::Profile::start();
 /// restride::copy(&mut vec![0_u8; 10], &vec![1_u8; 10])?;
 /// for copy in profile.take() {
-///     println!("{} bytes by {} in {:?}", copy.plan.bytes, copy.plan.route, copy.time);
+///     println!("{} bytes by {} in {:?}", copy.explanation.bytes, copy.explanation.route, copy.time);
 /// }
 /// # Ok::<(), restride::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a profile records only while it lives"]
 pub struct Profile(Arc<Records>);
 
 /// One copy that ran to its end.
@@ -32,7 +33,7 @@ pub struct Profile(Arc<Records>);
 #[non_exhaustive]
 pub struct CopyRecord {
     /// Its route and its bytes.
-    pub plan: Explanation,
+    pub explanation: Explanation,
     /// From when its turn came until it ended. On a GPU's stream, host functions read the clock,
     /// which adds tens of microseconds.
     pub time: Duration,
@@ -91,7 +92,7 @@ impl Stopwatch {
         let time = self.started.get().map_or(Duration::ZERO, Instant::elapsed);
         for records in self.profiles.iter().filter_map(Weak::upgrade) {
             records.lock().push(CopyRecord {
-                plan: self.plan.clone(),
+                explanation: self.plan.clone(),
                 time,
             });
         }

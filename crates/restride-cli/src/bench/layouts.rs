@@ -75,7 +75,7 @@ fn measure(
     if let Some(index) = &case.index {
         let rows = case.strided()?;
         let copy = |to: &mut Buffer<u8>, from: &Buffer<u8>| {
-            let fresh = ends(Selection::new(rows.clone(), 0, &index[..])?);
+            let fresh = ends(Selection::indexed(rows.clone(), 0, &index[..])?);
             Ok(plan.run(fresh.transfer(to, from)?)?)
         };
         let (to, from) = arena.buffers(route);
@@ -111,7 +111,7 @@ fn prepared_view(case: &Case, route: Route) -> Result<Selection<'static>> {
     for place in [route.from, route.to] {
         list.prepare(place.memory())?;
     }
-    Ok(Selection::new(case.strided()?, 0, list)?)
+    Ok(Selection::indexed(case.strided()?, 0, list)?)
 }
 
 /// The two layouts of a copy.

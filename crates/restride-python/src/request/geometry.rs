@@ -108,7 +108,7 @@ impl<'a> Geometry<'a> {
             None => layout.into(),
             Some((axis, list)) => {
                 // SAFETY: as the caller promises.
-                Selection::new(layout, axis, unsafe { list.index() }.or_raise()?).or_raise()?
+                Selection::indexed(layout, axis, unsafe { list.index() }.or_raise()?).or_raise()?
             }
         };
         Ok(match piece.scalar {

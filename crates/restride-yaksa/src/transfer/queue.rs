@@ -87,7 +87,7 @@ impl Queue<'_> {
             if direction == Direction::Unpack {
                 // A byte that is named twice must be combined twice, so such a type is split.
                 // SAFETY: it is only validated.
-                unsafe { part.transfer(direction, memories, None) }?;
+                drop(unsafe { part.transfer(direction, memories, None) }?);
             }
             return by_cpu(reduction);
         }

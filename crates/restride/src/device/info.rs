@@ -1,6 +1,7 @@
 //! What this machine has to copy with.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use restride_cuda::{DeviceAttribute, driver};
 
@@ -143,4 +144,11 @@ pub fn host_info() -> HostInfo {
 /// The major and minor version of the NVRTC that compiles kernels, or why none was found.
 pub fn compiler_version() -> Result<(u32, u32)> {
     Ok(restride_cuda::compiler()?.version())
+}
+
+/// Has the search for NVRTC look for pip's wheels in these `site-packages` folders before any
+/// others, as a program that embeds Python should. This has no effect once the search has been made.
+pub fn add_site_packages(folders: impl IntoIterator<Item: Into<PathBuf>>) {
+    // Collected first, since the search's list is locked while it grows.
+    restride_cuda::add_package_folders(Vec::from_iter(folders.into_iter().map(Into::into)));
 }

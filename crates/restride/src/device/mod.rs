@@ -7,7 +7,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use self::choice::{Wanted, choose};
-pub use self::info::{DeviceInfo, HostInfo, compiler_version, current_gpu, devices, host_info};
+pub use self::info::{
+    DeviceInfo, HostInfo, add_site_packages, compiler_version, current_gpu, devices, host_info,
+};
 use crate::gpu::Gpu;
 use crate::{CudaError, Error, Memory, Result};
 

@@ -95,6 +95,7 @@ pub fn with_pinned<T: Pod, R>(values: &mut [T], action: impl FnOnce(&mut [T]) ->
 
 /// Raw memory that stays pinned while this lives. Its bytes count in the pinned
 /// [`Pool`](crate::Pool). Dropping it may wait for all work on the GPU.
+#[must_use = "the memory is pinned only while this lives"]
 pub struct PinnedRange {
     _pin: Option<(Registration, Live)>,
 }

@@ -224,6 +224,18 @@ impl<'a, T: Pod> From<&'a mut [T]> for RegionMut<'a> {
     }
 }
 
+impl<'a, T: Pod, const N: usize> From<&'a [T; N]> for Region<'a> {
+    fn from(values: &'a [T; N]) -> Self {
+        values.as_slice().into()
+    }
+}
+
+impl<'a, T: Pod, const N: usize> From<&'a mut [T; N]> for RegionMut<'a> {
+    fn from(values: &'a mut [T; N]) -> Self {
+        values.as_mut_slice().into()
+    }
+}
+
 impl<'a, T: Pod> From<&'a Vec<T>> for Region<'a> {
     fn from(values: &'a Vec<T>) -> Self {
         values.as_slice().into()

@@ -12,10 +12,10 @@ use crate::{Memory, Result, Selection, Side, Transfer};
 /// What a copy between these layouts and kinds of memory would do, if the two buffers are apart
 /// and aligned. No memory and no GPU are needed.
 pub fn explain<'a>(
-    dst: impl Into<Selection<'a>>,
     dst_memory: Memory,
-    src: impl Into<Selection<'a>>,
+    dst: impl Into<Selection<'a>>,
     src_memory: Memory,
+    src: impl Into<Selection<'a>>,
 ) -> Result<Explanation> {
     let view = |side, selection: Selection<'a>, memory| {
         let extent = Extent {

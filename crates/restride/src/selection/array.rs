@@ -4,17 +4,17 @@ use std::borrow::Cow;
 
 use restride_layout::{Levels, Listed, may_overlap, may_repeat_bytes};
 
-use super::{Entries, Index, IndexList};
+use super::{Entries, IndexList, Indices};
 use crate::{Error, LayoutError, Result, Side, Strided};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Array<'a> {
     pub layout: Strided,
-    pub list: Option<(usize, Index<'a>)>,
+    pub list: Option<(usize, Indices<'a>)>,
 }
 
 impl<'a> Array<'a> {
-    pub fn listed(layout: Strided, axis: usize, index: Index<'a>) -> Result<Array<'a>> {
+    pub fn listed(layout: Strided, axis: usize, index: Indices<'a>) -> Result<Array<'a>> {
         let row_bytes = layout.bytes() / layout.axis_len(axis)?.max(1);
         let fits = row_bytes
             .checked_mul(index.entries.len())

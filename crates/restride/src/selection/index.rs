@@ -12,12 +12,21 @@ mod sealed {
     pub trait Sealed {}
     impl Sealed for i32 {}
     impl Sealed for i64 {}
+    impl Sealed for usize {}
 }
 
-/// The types of an index list's entries: `i32` and `i64`.
-pub trait IndexType: Pod + Into<i64> + sealed::Sealed {}
+/// The types of an index list's entries: `i32`, `i64`, and `usize`, which is read as an `i64`. Only
+/// this library implements it.
+pub trait IndexType: Pod + sealed::Sealed {}
 impl IndexType for i32 {}
 impl IndexType for i64 {}
+impl IndexType for usize {}
+
+/// An entry as engines read it: signed, in its own width.
+#[inline]
+pub(super) fn widened<I: IndexType>(entry: I) -> i64 {
+    bytemuck::try_cast::<I, i32>(entry).map_or_else(|_| bytemuck::cast(entry), i64::from)
+}
 
 /// An index list in host or device memory. Entries count from 0; a negative one is out of range.
 ///
@@ -26,7 +35,7 @@ impl IndexType for i64 {}
 /// skipped and reported at the end, and a destination row that is named twice gets unspecified
 /// values.
 #[derive(Clone, Debug)]
-pub struct Index<'a> {
+pub struct Indices<'a> {
     pub(crate) entries: Entries,
     _borrow: PhantomData<Region<'a>>,
 }
@@ -44,22 +53,22 @@ pub(crate) struct DeviceList {
     pub wide: bool,
 }
 
-impl<'a> Index<'a> {
+impl<'a> Indices<'a> {
     /// The entries that fill `region`, such as a list at a raw address.
-    pub fn from_region<I: IndexType>(region: Region<'a>) -> Result<Index<'a>> {
+    pub fn from_region<I: IndexType>(region: Region<'a>) -> Result<Indices<'a>> {
         let extent = &region.extent;
         let len = extent.len.div_ceil(size_of::<I>());
         let view = View::new(&region, Strided::of::<I>(&[len])?)?;
         if extent.memory.and_then(|memory| memory.gpu()).is_some()
             && extent.address.is_multiple_of(size_of::<I>())
         {
-            return Ok(Index::on_device::<I>(region.extent));
+            return Ok(Indices::on_device::<I>(region.extent));
         }
         Ok(IndexList::read::<I>(view, len)?.into())
     }
 
-    pub(crate) fn on_device<I>(extent: Extent) -> Index<'a> {
-        Index {
+    pub(crate) fn on_device<I>(extent: Extent) -> Indices<'a> {
+        Indices {
             entries: Entries::Device(DeviceList {
                 extent,
                 wide: size_of::<I>() == 8,
@@ -112,44 +121,44 @@ impl DeviceList {
     }
 }
 
-impl From<IndexList> for Index<'_> {
+impl From<IndexList> for Indices<'_> {
     fn from(list: IndexList) -> Self {
-        Index {
+        Indices {
             entries: Entries::Host(list),
             _borrow: PhantomData,
         }
     }
 }
 
-impl From<&IndexList> for Index<'_> {
+impl From<&IndexList> for Indices<'_> {
     fn from(list: &IndexList) -> Self {
         list.clone().into()
     }
 }
 
-impl<I: IndexType> From<&[I]> for Index<'_> {
+impl<I: IndexType> From<&[I]> for Indices<'_> {
     fn from(entries: &[I]) -> Self {
         IndexList::new(entries).into()
     }
 }
 
-impl<I: IndexType, const N: usize> From<&[I; N]> for Index<'_> {
+impl<I: IndexType, const N: usize> From<&[I; N]> for Indices<'_> {
     fn from(entries: &[I; N]) -> Self {
         entries.as_slice().into()
     }
 }
 
-impl<I: IndexType> From<&Vec<I>> for Index<'_> {
+impl<I: IndexType> From<&Vec<I>> for Indices<'_> {
     fn from(entries: &Vec<I>) -> Self {
         entries.as_slice().into()
     }
 }
 
-impl<'a, I: IndexType> From<&'a Buffer<I>> for Index<'a> {
+impl<'a, I: IndexType> From<&'a Buffer<I>> for Indices<'a> {
     fn from(buffer: &'a Buffer<I>) -> Self {
         match buffer.settled_slice() {
             Some(entries) => entries.into(),
-            None => Index::on_device::<I>(buffer.extent()),
+            None => Indices::on_device::<I>(buffer.extent()),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, OnceLock};
 
 use super::IndexType;
+use super::index::widened;
 use crate::memory::Uploads;
 use crate::{Buffer, Error, Memory, Result, Side, View, copy};
 
@@ -29,7 +30,7 @@ enum Values {
 impl IndexList {
     /// A snapshot of `entries`.
     pub fn new<I: IndexType>(entries: &[I]) -> IndexList {
-        let values = entries.iter().map(|&entry| entry.into());
+        let values = entries.iter().map(|&entry| widened(entry));
         let (least, most) = values
             .clone()
             .fold((i64::MAX, i64::MIN), |(least, most), entry: i64| {

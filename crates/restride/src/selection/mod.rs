@@ -13,7 +13,7 @@ use restride_layout::{Levels, Listed};
 
 pub(crate) use self::array::Array;
 pub(crate) use self::index::{DeviceList, Entries};
-pub use self::index::{Index, IndexType};
+pub use self::index::{IndexType, Indices};
 pub use self::index_list::IndexList;
 pub(crate) use self::typed::{Identity, Typed, identity};
 use crate::{Error, Layout, Result, Scalar, Side, Strided};
@@ -61,19 +61,23 @@ impl<'a> From<Pattern<'a>> for Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    /// The positions `index` along `axis` of `layout`, in the list's order, like NumPy's `take`.
+    /// The positions `list` along `axis` of `layout`, in the list's order, like NumPy's `take`.
     ///
     /// ```
     /// # use restride::{Selection, Strided, View, ViewMut};
     /// let table = vec![0, 1, 10, 11, 20, 21];
-    /// let rows = Selection::new(Strided::of::<i32>(&[3, 2])?, 0, &[2, 0])?;
+    /// let rows = Selection::indexed(Strided::of::<i32>(&[3, 2])?, 0, &[2, 0])?;
     /// let mut out = vec![0; 4];
     /// restride::copy(ViewMut::new(&mut out, Strided::of::<i32>(&[2, 2])?)?, View::new(&table, rows)?)?;
     /// assert_eq!(out, [20, 21, 0, 1]);
     /// # Ok::<(), restride::Error>(())
     /// ```
-    pub fn new(layout: Strided, axis: usize, index: impl Into<Index<'a>>) -> Result<Selection<'a>> {
-        Ok(Pattern::Array(Array::listed(layout, axis, index.into())?).into())
+    pub fn indexed(
+        layout: Strided,
+        axis: usize,
+        list: impl Into<Indices<'a>>,
+    ) -> Result<Selection<'a>> {
+        Ok(Pattern::Array(Array::listed(layout, axis, list.into())?).into())
     }
 
     /// `count` instances of a datatype, the first with its displacement 0 at byte `offset`. The
@@ -110,6 +114,7 @@ impl<'a> Selection<'a> {
 
     /// Says what numbers an array's elements consist of, for accumulating and converting. Without
     /// this, they are those of the slice or buffer that it views. A datatype keeps its own.
+    #[must_use]
     pub fn with_scalar(self, scalar: Scalar) -> Selection<'a> {
         Selection {
             scalar: Some(scalar),

@@ -1,5 +1,6 @@
 //! Copies as part of a CUDA graph.
 
+use std::borrow::BorrowMut;
 use std::fmt;
 use std::sync::Arc;
 
@@ -45,7 +46,12 @@ impl Stream {
     /// # Safety
     /// The guard, and the memory that the transfer names, outlive every replay. Buffers do not know
     /// of replays, so while one runs nothing else may write that memory, or read the destination.
-    pub unsafe fn capture(&self, plan: &Plan, transfer: Transfer<'_>) -> Result<Captured> {
+    pub unsafe fn capture<'a>(
+        &self,
+        plan: &Plan,
+        mut transfer: impl BorrowMut<Transfer<'a>>,
+    ) -> Result<Captured> {
+        let transfer = &*transfer.borrow_mut();
         let refuse = |reason| Err(Error::CannotCapture { reason });
         let Some(line) = self.queue().map(|queue| &queue.main) else {
             return refuse("a stream of the host has no graphs");
@@ -58,9 +64,9 @@ impl Stream {
         if transfer.detours {
             return refuse(overlap);
         }
-        let plan = plan.fitted_to(&transfer)?;
-        let mut jobs: Vec<_> = Jobs::new(&plan, &transfer)?
-            .iter(&transfer)
+        let plan = plan.fitted_to(transfer)?;
+        let mut jobs: Vec<_> = Jobs::new(&plan, transfer)?
+            .iter(transfer)
             .map(|(job, _)| job)
             .collect();
         for job in &jobs {

@@ -3,7 +3,7 @@
 use crate::cpu::Simd;
 use crate::plan::Machine;
 use crate::tuning::Sizes;
-use crate::{Error, Index, Memory, Plan, Selection, Side, Strided, Transfer};
+use crate::{Error, Indices, Memory, Plan, Selection, Side, Strided, Transfer};
 
 const MOST_BYTES: usize = 150_000;
 
@@ -160,7 +160,7 @@ impl Case {
     pub fn selection<'a>(
         &self,
         side: Side,
-        on_device: impl FnOnce() -> Index<'a>,
+        on_device: impl FnOnce() -> Indices<'a>,
     ) -> Selection<'a> {
         let Half { layout, list, .. } = &self.halves[side as usize];
         let Some(list) = list else {
@@ -169,9 +169,9 @@ impl Case {
         let index = if list.on_device {
             on_device()
         } else {
-            Index::from(&list.entries)
+            Indices::from(&list.entries)
         };
-        Selection::new(layout.clone(), list.axis, index).unwrap()
+        Selection::indexed(layout.clone(), list.axis, index).unwrap()
     }
 
     pub fn plan(&self, transfer: &Transfer<'_>) -> Plan {

@@ -2,7 +2,7 @@
 
 use super::case::{Case, Family};
 use crate::{
-    Buffer, Event, Index, Memory, Plan, Region, Result, Side, Stream, Transfer, View, ViewMut,
+    Buffer, Event, Indices, Memory, Plan, Region, Result, Side, Stream, Transfer, View, ViewMut,
 };
 
 /// Gives `run` the case's transfer and plan, and checks what it does.
@@ -25,9 +25,9 @@ pub fn check(case: &Case, run: impl FnOnce(&Plan, &Transfer<'_>) -> Result<()>) 
         case.selection(side, || {
             let (buffer, wide) = lists[side as usize].as_ref().unwrap();
             (if *wide {
-                Index::from_region::<i64>
+                Indices::from_region::<i64>
             } else {
-                Index::from_region::<i32>
+                Indices::from_region::<i32>
             })(Region::from(buffer))
             .unwrap()
         })

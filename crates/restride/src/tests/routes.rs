@@ -9,7 +9,7 @@ use super::interpreter::{World, posing_as};
 use crate::plan::{Drive, Route};
 use crate::transfer::Pair;
 use crate::view::Checked;
-use crate::{Index, Memory, Side, Transfer};
+use crate::{Indices, Memory, Side, Transfer};
 
 /// Runs `case`, with the destination in `dst_memory`, and notes what its route was made of.
 fn interpret(case: &Case, dst_memory: Memory, drive: Drive, seen: &mut BTreeSet<String>) {
@@ -26,9 +26,9 @@ fn interpret(case: &Case, dst_memory: Memory, drive: Drive, seen: &mut BTreeSet<
         let selection = case.selection(side, || {
             let (buffer, wide) = lists[side as usize].as_ref().unwrap();
             (if *wide {
-                Index::on_device::<i64>
+                Indices::on_device::<i64>
             } else {
-                Index::on_device::<i32>
+                Indices::on_device::<i32>
             })(posing_as(Memory::Device(0), buffer))
         });
         let at = if case.in_one_buffer { 0 } else { side as usize };

@@ -25,6 +25,7 @@ use crate::{Error, Region, RegionMut, Result, Scalar, Selection, Side};
 /// # Ok::<(), restride::Error>(())
 /// ```
 #[derive(Debug)]
+#[must_use = "a batch copies nothing until it is finished and run"]
 pub struct Batch<'a> {
     id: u64,
     memories: Vec<Shared>,
@@ -95,17 +96,17 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Adds a copy from `from` over `src` to `to` over `dst`.
+    /// Adds a copy to `dst` in `dst_memory` from `src` in `src_memory`.
     pub fn add(
         &mut self,
-        dst: BatchMemory,
-        to: impl Into<Selection<'a>>,
-        src: BatchMemory,
-        from: impl Into<Selection<'a>>,
+        dst_memory: BatchMemory,
+        dst: impl Into<Selection<'a>>,
+        src_memory: BatchMemory,
+        src: impl Into<Selection<'a>>,
     ) -> Result<()> {
         let views = [
-            self.view(Side::Destination, dst, to.into())?,
-            self.view(Side::Source, src, from.into())?,
+            self.view(Side::Destination, dst_memory, dst.into())?,
+            self.view(Side::Source, src_memory, src.into())?,
         ];
         self.push(Transfer::of(Pair::new(views)?));
         Ok(())

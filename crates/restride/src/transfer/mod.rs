@@ -61,6 +61,7 @@ pub fn copy_within<'a>(
 /// A copy, or a [`Batch`] of them, that has been validated but not yet run: what a [`Plan`] is made
 /// from and run on.
 #[derive(Debug)]
+#[must_use = "a transfer copies nothing until it is run"]
 pub struct Transfer<'a> {
     pub(crate) pairs: Pairs<'a>,
     pub(crate) groups: usize,

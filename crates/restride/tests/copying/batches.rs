@@ -1,6 +1,6 @@
 //! Many copies as one transfer.
 
-use restride::{Batch, Buffer, Device, Index, Memory, Plan, Selection, Side, Stream, Transfer};
+use restride::{Batch, Buffer, Device, Indices, Memory, Plan, Selection, Side, Stream, Transfer};
 
 use crate::support::{counting, ints, on_host_and_gpu, pairs};
 
@@ -16,9 +16,9 @@ const LAYERS: usize = 6;
 /// Blocks `from` of each layer to pages `to` of a pool of `[page, layer, 2]`, three layers a group.
 fn offload<'a>(
     pool: &'a mut Buffer<i32>,
-    to: &Index<'a>,
+    to: &Indices<'a>,
     layers: &'a [Buffer<i32>],
-    from: &Index<'a>,
+    from: &Indices<'a>,
 ) -> restride::Result<Transfer<'a>> {
     let mut batch = Batch::new();
     let pool = batch.writable(pool);
@@ -27,9 +27,9 @@ fn offload<'a>(
         let layer = batch.readable(layer);
         batch.add(
             pool,
-            Selection::new(pages, 0, to.clone())?,
+            Selection::indexed(pages, 0, to.clone())?,
             layer,
-            Selection::new(ints(&[4, 1, 2]), 0, from.clone())?,
+            Selection::indexed(ints(&[4, 1, 2]), 0, from.clone())?,
         )?;
         if number % 3 == 2 {
             batch.end_group();

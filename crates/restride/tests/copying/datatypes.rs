@@ -194,8 +194,8 @@ fn one_slab_has_one_plan_however_it_is_written() {
     for layout in [subarray, hvectors, hindexed] {
         let typed = || Selection::typed(&layout, 1, 0).unwrap();
         assert_eq!(
-            explain(ints(&[6000]), GPU, typed(), GPU),
-            explain(ints(&[30, 20, 10]), GPU, &array, GPU)
+            explain(GPU, ints(&[6000]), GPU, typed()),
+            explain(GPU, ints(&[30, 20, 10]), GPU, &array)
         );
         assert!(
             pack(Memory::Pageable, &src, typed()).into_iter().eq(starts

@@ -9,14 +9,15 @@ use crate::support::{counting, ints, on_host_and_gpu, pairs};
 
 on_host_and_gpu!(
     blocks_move_within_one_pool,
+    entries_may_be_usize,
     bad_host_lists_are_refused,
     bad_device_indices_are_skipped_and_reported,
     a_list_is_read_when_it_is_given,
     a_destination_may_space_out_overlapping_rows,
 );
 
-fn rows<'a>(count: usize, index: impl Into<restride::Index<'a>>) -> Selection<'a> {
-    Selection::new(ints(&[count, 2]), 0, index).unwrap()
+fn rows<'a>(count: usize, index: impl Into<restride::Indices<'a>>) -> Selection<'a> {
+    Selection::indexed(ints(&[count, 2]), 0, index).unwrap()
 }
 
 fn blocks_move_within_one_pool(kinds: &[Memory]) {
@@ -30,6 +31,26 @@ fn blocks_move_within_one_pool(kinds: &[Memory]) {
         assert_eq!(pool.to_vec().unwrap(), [0, 1, 0, 1, 2, 3, 6, 7]);
         let apart = Transfer::within(&mut pool, rows(4, &[3, 1]), rows(4, &[0, 2])).unwrap();
         assert_eq!(Plan::new(&apart).unwrap().explain().scratch_bytes, 0);
+    }
+}
+
+fn entries_may_be_usize(kinds: &[Memory]) {
+    for (memory, list_memory) in pairs(kinds) {
+        let src = counting(memory, 8);
+        let gather = |entries: [usize; 2]| {
+            let (list, mut dst) = (Buffer::from_slice(list_memory, &entries)?, [0; 4]);
+            let chosen = View::new(&src, rows(4, &list))?;
+            copy(ViewMut::new(&mut dst, ints(&[2, 2]))?, chosen).map(|()| dst)
+        };
+        assert_eq!(gather([3, 1]), Ok([6, 7, 2, 3]));
+        for entry in [4, 1 << 32, usize::MAX] {
+            assert_error!(
+                gather([0, entry]),
+                BadIndex {
+                    index: entry as i64
+                }
+            );
+        }
     }
 }
 
@@ -138,7 +159,7 @@ fn a_destination_may_space_out_overlapping_rows(kinds: &[Memory]) {
             Buffer::from_slice(memory, &[-1; 6]).unwrap(),
             counting(memory, 4),
         );
-        let chosen = |index: &[i32]| Selection::new(windows.clone(), 0, index).unwrap();
+        let chosen = |index: &[i32]| Selection::indexed(windows.clone(), 0, index).unwrap();
         assert!(matches!(
             ViewMut::new(&mut dst, chosen(&[2, 1])),
             Err(Error::RepeatedBytes { .. })

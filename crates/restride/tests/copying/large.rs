@@ -31,7 +31,7 @@ fn swap_axes_of_a_read_only_file(shape: [usize; 3], to: Memory) {
         &from,
     );
     assert!(
-        restride::explain(dense_like(&from), to, from, Memory::Pageable)
+        restride::explain(to, dense_like(&from), Memory::Pageable, from)
             .unwrap()
             .scratch_bytes
             <= 256 << 20

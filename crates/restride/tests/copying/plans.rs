@@ -17,7 +17,8 @@ fn a_plan_takes_other_lists(kinds: &[Memory]) {
         let mut plan = None;
         // An evenly spaced list must not be planned as a stride.
         for index in [[0, 1, 2], [8, 3, 3]] {
-            let chosen = View::new(&src, Selection::new(ints(&[9]), 0, &index).unwrap()).unwrap();
+            let chosen =
+                View::new(&src, Selection::indexed(ints(&[9]), 0, &index).unwrap()).unwrap();
             let transfer = Transfer::new(&mut dst, chosen).unwrap();
             plan.get_or_insert_with(|| Plan::new(&transfer).unwrap())
                 .run(transfer)
@@ -79,7 +80,7 @@ fn each_kind_of_layout_gets_its_route() {
         ),
         (&interior, pinned, pageable, "host", Some("rows"), 0),
     ] {
-        let said = explain(dense_like(layout), to, layout, from).unwrap();
+        let said = explain(to, dense_like(layout), from, layout).unwrap();
         assert_eq!(
             (said.route.as_str(), said.kernel, said.link_bytes),
             (route, kernel, crossings * layout.bytes()),
@@ -91,10 +92,10 @@ fn each_kind_of_layout_gets_its_route() {
 #[test]
 fn the_cpu_takes_scattered_pieces_of_pinned_memory() {
     let fields = ints(&[1 << 20, 8]).range(1, 0..3).unwrap();
-    let said = explain(&fields, Memory::Pinned, dense_like(&fields), GPU).unwrap();
+    let said = explain(Memory::Pinned, &fields, GPU, dense_like(&fields)).unwrap();
     assert_eq!(said.route, "pipeline");
     let column = ints(&[1 << 20, 1024]).range(1, 0..1).unwrap();
-    let said = explain(dense_like(&column), GPU, &column, Memory::Pinned).unwrap();
+    let said = explain(GPU, dense_like(&column), Memory::Pinned, &column).unwrap();
     assert_eq!(said.route, "pipeline");
 }
 
@@ -103,7 +104,7 @@ fn scratch_does_not_grow_with_the_copy() {
     let huge = ints(&[1 << 29, (1 << 29) - 1]).permute(&[1, 0]).unwrap();
     for (to, from) in pairs(&[Memory::Pageable, Memory::Pinned, GPU, Memory::Device(1)]) {
         assert!(
-            explain(dense_like(&huge), to, &huge, from)
+            explain(to, dense_like(&huge), from, &huge)
                 .unwrap()
                 .scratch_bytes
                 <= 256 << 20
@@ -115,7 +116,7 @@ fn scratch_does_not_grow_with_the_copy() {
 fn dense_pinned_bytes_cross_before_they_are_scattered() {
     for (rows, route) in [(1 << 10, "link kernel"), (1 << 20, "device scratch")] {
         let fields = ints(&[rows, 8]).range(1, 0..3).unwrap();
-        let said = explain(&fields, GPU, dense_like(&fields), Memory::Pinned).unwrap();
+        let said = explain(GPU, &fields, Memory::Pinned, dense_like(&fields)).unwrap();
         assert_eq!(said.route, route);
     }
 }

@@ -44,7 +44,7 @@ fn a_broadcast_source_is_expanded_where_it_arrives(kinds: &[Memory]) {
     }
     for host in [Memory::Pageable, Memory::Pinned] {
         let upload =
-            restride::explain(dense_like(&repeated), Memory::Device(0), &repeated, host).unwrap();
+            restride::explain(Memory::Device(0), dense_like(&repeated), host, &repeated).unwrap();
         assert_eq!(upload.link_bytes, 16384);
     }
     assert!(matches!(
@@ -161,7 +161,7 @@ fn the_stride_of_a_single_position_is_ignored(kinds: &[Memory]) {
             check_copy(to, &layout, &source(from, 4), &layout);
         }
         let on_gpu =
-            restride::explain(&layout, Memory::Device(0), &layout, Memory::Device(0)).unwrap();
+            restride::explain(Memory::Device(0), &layout, Memory::Device(0), &layout).unwrap();
         assert_eq!(on_gpu.route, "driver copy");
     }
 }

@@ -27,7 +27,7 @@ fn submit_failure(rig: &Rig, stream: &Stream, dst: &mut Buffer<i32>) -> Event {
     let (entries, src) = (Buffer::from(vec![1, 9]), rig.filled(4, 2));
     let hold = rig.device.index().is_none().then(|| rig.hold(stream));
     stream.copy(&mut list, &entries).unwrap();
-    let chosen = View::new(&src, Selection::new(ints(&[2]), 0, &list).unwrap()).unwrap();
+    let chosen = View::new(&src, Selection::indexed(ints(&[2]), 0, &list).unwrap()).unwrap();
     let event = stream.copy(dst, chosen).unwrap();
     drop(hold);
     event

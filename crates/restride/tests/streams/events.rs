@@ -115,7 +115,13 @@ fn a_profile_records_routes_and_bytes(rig: &Rig) {
     let records: Vec<_> = profile
         .take()
         .into_iter()
-        .map(|record| (record.plan.route, record.plan.bytes, record.time.is_zero()))
+        .map(|record| {
+            (
+                record.explanation.route,
+                record.explanation.bytes,
+                record.time.is_zero(),
+            )
+        })
         .collect();
     let route = if rig.device.index().is_some() {
         "pipeline"

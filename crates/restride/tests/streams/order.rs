@@ -88,7 +88,7 @@ fn lists_are_as_they_were_at_the_call(rig: &Rig) {
             let mut list = Buffer::from_slice(list_memory, &[2, 0, 2]).unwrap();
             let mut dst = Buffer::<i32>::zeroed(memory, 3).unwrap();
             rig.delay(&stream);
-            let chosen = Selection::new(ints(&[3]), 0, &list).unwrap();
+            let chosen = Selection::indexed(ints(&[3]), 0, &list).unwrap();
             stream
                 .copy(&mut dst, View::new(&src, chosen).unwrap())
                 .unwrap();
@@ -98,7 +98,7 @@ fn lists_are_as_they_were_at_the_call(rig: &Rig) {
             // A list that another stream has yet to write.
             rig.delay(&other);
             other.copy(&mut list, &Buffer::from(vec![0, 1, 0])).unwrap();
-            let chosen = Selection::new(ints(&[3]), 0, &list).unwrap();
+            let chosen = Selection::indexed(ints(&[3]), 0, &list).unwrap();
             stream
                 .copy(&mut dst, View::new(&src, chosen).unwrap())
                 .unwrap();

@@ -59,7 +59,7 @@ fn rows_go_where_a_list_says(rig: &Rig) {
     let mut dst = rig.filled(-1, 4 * width);
     let mut upload = |entries: &[i32]| {
         let list = Buffer::from_slice(rig.device.memory(), entries).unwrap();
-        let rows = Selection::new(ints(&[4, width]), 0, &list).unwrap();
+        let rows = Selection::indexed(ints(&[4, width]), 0, &list).unwrap();
         stream
             .upload(
                 ViewMut::new(&mut dst, rows)?,

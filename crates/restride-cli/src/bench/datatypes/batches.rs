@@ -141,8 +141,8 @@ pub fn kv_layers(packing: Packing) -> Result<Job> {
             let parts = (0..LAYERS).map(|array| {
                 Ok(Part {
                     array,
-                    scattered: Selection::new(layer.clone(), 0, blocks.clone())?,
-                    packed: Selection::new(pool.range(1, array..array + 1)?, 0, pages.clone())?,
+                    scattered: Selection::indexed(layer.clone(), 0, blocks.clone())?,
+                    packed: Selection::indexed(pool.range(1, array..array + 1)?, 0, pages.clone())?,
                 })
             });
             batch(packing, destinations, sources, parts)

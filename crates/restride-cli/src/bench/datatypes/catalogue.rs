@@ -115,7 +115,7 @@ mod tests {
             });
             let sources: Vec<_> = sources.iter().map(Region::from).collect();
             let mut destinations: Vec<_> = destinations.iter_mut().map(RegionMut::from).collect();
-            (job.build)(&mut destinations, &sources)?;
+            drop((job.build)(&mut destinations, &sources)?);
         }
         assert_eq!(batches::halo26(Packing::Pack)?.packed_bytes, 77_280_768);
         Ok(())

@@ -105,7 +105,7 @@ mod tests {
                 Strided::dense(view.element_size(), view.shape())?,
                 Memory::Device(0),
             );
-            let plan = restride::explain(dense, gpu, view, gpu)?;
+            let plan = restride::explain(gpu, dense, gpu, view)?;
             assert_eq!(plan.kernel, name.split(' ').next_back(), "{plan}");
             assert_eq!(
                 plan.to_string().contains("shifted"),

@@ -110,7 +110,7 @@ mod tests {
             let [written, read] = layouts(&mut Rng::with_seed(seed).fork())?;
             assert!(written.span().end.max(read.span().end) < 1 << 30);
             let gpu = Memory::Device(0);
-            families.extend(restride::explain(written, gpu, read, gpu)?.kernel);
+            families.extend(restride::explain(gpu, written, gpu, read)?.kernel);
         }
         assert!(
             families.is_superset(&["rows", "shuffle", "tile"].into()),

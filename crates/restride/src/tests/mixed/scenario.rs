@@ -108,7 +108,7 @@ impl Builder<'_> {
         });
         let list: Vec<_> = order.iter().map(|&row| row as i32).collect();
         let selection = if is_listed {
-            Selection::new(layout, 0, &list).unwrap()
+            Selection::indexed(layout, 0, &list).unwrap()
         } else {
             layout.into()
         };

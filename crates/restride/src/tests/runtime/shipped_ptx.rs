@@ -64,7 +64,7 @@ mod on_gpu {
         in_child(hide_compiler, |_| {
             assert!(compiler_version().is_err());
             let ((to, from), gpu) = (transpose(), Memory::Device(0));
-            let explanation = explain(to, gpu, from, gpu).unwrap();
+            let explanation = explain(gpu, to, gpu, from).unwrap();
             assert_eq!(explanation.kernel, Some("general"));
             assert!(explanation.to_string().contains("no usable NVRTC"));
             check_transpose(gpu);

@@ -131,7 +131,7 @@ fn a_captured_copy_replays_and_a_refused_one_spoils_nothing() {
         );
         let picks = View::new(
             &there,
-            Selection::new(ints(&[side * side]), 0, &list).unwrap(),
+            Selection::indexed(ints(&[side * side]), 0, &list).unwrap(),
         )
         .unwrap();
         let mut gather = capture(Transfer::new(&mut chosen, picks).unwrap()).unwrap();
