@@ -4,7 +4,7 @@ use restride_layout::{Axis, LIST_SLOTS, Side};
 
 use super::kernel::SECTOR;
 use super::kernel::class::Kind;
-use super::request::{Drive, End, Machine, Request};
+use super::request::{Drive, End, Machine, Request, VECTOR};
 use super::staged::{CACHE_LINE, Staged};
 use super::step::Step;
 use crate::Memory;
@@ -103,8 +103,13 @@ impl Route {
             && pieces == 1
             && piece >= sizes.smallest_chunk
             && !class.moves_aligned_vectors();
+        // It also writes them faster than a kernel whose every store straddles two lines.
+        let straddles = host == Side::Destination
+            && pieces == 1
+            && piece >= 4 * sizes.smallest_chunk
+            && request.word(host, |_| false) < VECTOR;
         let wastes_link =
-            (piece >= SECTOR && !direct.fills_link()) || has_ragged_writes || scatters;
+            (piece >= SECTOR && !direct.fills_link()) || has_ragged_writes || scatters || straddles;
         if request.bytes_of(host) >= sizes.link_staging_bytes && (repeats_reads || wastes_link) {
             return Route::Staged(Staged::through_scratch(&request, gpu, host, machine));
         }
