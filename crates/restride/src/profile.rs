@@ -14,21 +14,33 @@ type Records = Mutex<Vec<CopyRecord>>;
 static PROFILES: Mutex<Vec<Weak<Records>>> = Mutex::new(Vec::new());
 static ANY_PROFILE: AtomicBool = AtomicBool::new(false);
 
-/// Records the copies that any thread starts while it lives, the library's own included.
+/// Records the copies that any thread starts while it lives, the library's own included. Records
+/// are kept until they are taken.
 ///
 /// ```
-/// let profile = restride::Profile::start();
-/// restride::copy(&mut vec![0_u8; 10], &vec![1_u8; 10])?;
-/// for copy in profile.take() {
-///     println!("{} bytes by {} in {:?}", copy.explanation.bytes, copy.explanation.route, copy.time);
-/// }
+/// use restride::Profile;
+///
+/// let profile = Profile::start();
+/// restride::copy(&mut [0_u8; 10], &[1_u8; 10])?;
+/// assert_eq!(profile.take().len(), 1);
 /// # Ok::<(), restride::Error>(())
 /// ```
 #[derive(Debug)]
 #[must_use = "a profile records only while it lives"]
 pub struct Profile(Arc<Records>);
 
-/// One copy that ran to its end.
+/// One copy that ran to its end, from a [`Profile`].
+///
+/// ```
+/// use restride::{CopyRecord, Profile};
+///
+/// let profile = Profile::start();
+/// restride::copy(&mut [0_u8; 10], &[1_u8; 10])?;
+/// for CopyRecord { explanation, time, .. } in profile.take() {
+///     println!("{} bytes by {} in {time:?}", explanation.bytes, explanation.route);
+/// }
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CopyRecord {

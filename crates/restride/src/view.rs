@@ -78,16 +78,46 @@ impl<'a> Checked<'a> {
     }
 }
 
-/// The source of a copy. A slice, a buffer or a region converts into a one-dimensional view.
+/// The source of a copy: some memory, and what to read of it.
+///
+/// Whatever converts into a [`Region`] also converts into a view of one axis.
+///
+/// ```
+/// use restride::{Strided, View};
+///
+/// let matrix = [1, 2, 3, 4, 5, 6];
+/// // NumPy: matrix.reshape(2, 3)[0, ::-1]
+/// let backwards = Strided::of::<i32>(&[6])?.slice(0, 2, 3, -1)?;
+/// let mut row = [0; 3];
+/// restride::copy(&mut row, View::new(&matrix, backwards)?)?;
+/// assert_eq!(row, [3, 2, 1]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct View<'a>(pub(crate) Checked<'a>);
 
-/// The destination of a copy. A slice, a buffer or a region converts into a one-dimensional view.
+/// The destination of a copy: some memory, and what to write of it.
+///
+/// Whatever converts into a [`RegionMut`] also converts into a view of one axis.
+///
+/// ```
+/// use restride::{Strided, ViewMut};
+///
+/// let mut matrix = [0; 4];
+/// let diagonal = Strided::of::<i32>(&[4])?.slice(0, 0, 2, 3)?;
+/// restride::copy(ViewMut::new(&mut matrix, diagonal)?, &[7, 8])?;
+/// assert_eq!(matrix, [7, 0, 0, 8]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct ViewMut<'a>(pub(crate) Checked<'a>);
 
 impl<'a> View<'a> {
-    /// `layout` over `memory`. The layout, and any host list in it, must lie within the memory.
+    /// `layout` over `memory`, with its offset counted from the memory's first byte.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`] if the layout leaves the memory, and [`Error::BadIndex`] or
+    /// [`Error::NothingToChoose`] if an index list leaves its axis.
     #[inline(always)]
     pub fn new(
         memory: impl Into<Region<'a>>,
@@ -106,8 +136,11 @@ impl<'a> View<'a> {
 }
 
 impl<'a> ViewMut<'a> {
-    /// `layout` over `memory`. The layout, and any host list in it, must lie within the memory
-    /// and name no byte twice.
+    /// `layout` over `memory`, with its offset counted from the memory's first byte.
+    ///
+    /// # Errors
+    /// Those of [`View::new`]. Also [`Error::RepeatedBytes`], [`Error::RepeatedBytesInDatatype`] or
+    /// [`Error::RepeatedIndex`] if the layout may name a byte twice.
     #[inline(always)]
     pub fn new(
         memory: impl Into<RegionMut<'a>>,

@@ -14,6 +14,13 @@ static LIMIT: AtomicUsize = AtomicUsize::new(0);
 
 /// Lets each later copy use this many threads, or 64 if that is fewer, whatever `RESTRIDE_THREADS`
 /// says. A [`Plan`](crate::Plan) keeps the number that it was made with.
+///
+/// ```
+/// use std::num::NonZero;
+///
+/// restride::set_threads(NonZero::new(4).unwrap());
+/// assert_eq!(restride::host_info().threads, 4);
+/// ```
 pub fn set_threads(threads: NonZero<usize>) {
     LIMIT.store(threads.get().min(MAX_THREADS), Relaxed);
     crate::tuning::outdate_plans();

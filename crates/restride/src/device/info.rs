@@ -9,6 +9,15 @@ use crate::Result;
 use crate::cpu::{Simd, thread_limit};
 
 /// A GPU and its limits.
+///
+/// ```
+/// use restride::Device;
+///
+/// if let Some(gpu) = Device::best()?.info() {
+///     println!("{}: {} GiB", gpu.name, gpu.memory_bytes >> 30);
+/// }
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DeviceInfo {
@@ -101,7 +110,18 @@ impl fmt::Display for DeviceInfo {
     }
 }
 
-/// The GPUs that the driver sees, or why there is no driver. No context is created.
+/// The GPUs that the driver sees. This starts the driver, but creates no context.
+///
+/// ```
+/// match restride::devices() {
+///     Ok(gpus) => gpus.iter().for_each(|gpu| println!("{gpu}")),
+///     Err(reason) => println!("host only: {reason}"),
+/// }
+/// ```
+///
+/// # Errors
+/// [`Error::Cuda`](crate::Error::Cuda), with [`CudaError::NoDriver`](crate::CudaError::NoDriver) on
+/// a machine with no driver or no GPU.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     (0..driver()?.device_count()?)
         .map(DeviceInfo::query)
@@ -110,6 +130,17 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
 
 /// The GPU whose context is current on this thread, as `cudaSetDevice` makes it. The driver is
 /// never started: if nobody has started it, there is none.
+///
+/// ```
+/// use restride::{Device, current_gpu};
+///
+/// let device = current_gpu()?.map_or_else(Device::best, Device::gpu)?;
+/// println!("running on {device}");
+/// # Ok::<(), restride::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Error::Cuda`](crate::Error::Cuda) if the driver fails.
 pub fn current_gpu() -> Result<Option<u32>> {
     let Some(driver) = restride_cuda::running_driver() else {
         return Ok(None);
@@ -119,16 +150,28 @@ pub fn current_gpu() -> Result<Option<u32>> {
 }
 
 /// What copies on the host use.
+///
+/// ```
+/// use restride::{HostInfo, host_info};
+///
+/// let HostInfo { threads, simd, .. } = host_info();
+/// println!("{threads} threads with {simd} code");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HostInfo {
-    /// The most threads that one copy takes. `RESTRIDE_THREADS` sets it.
+    /// The most threads that one copy takes. [`set_threads`](crate::set_threads) or
+    /// `RESTRIDE_THREADS` sets it.
     pub threads: usize,
-    /// The vector instructions chosen for this processor.
+    /// The vector instructions chosen for this processor, in words.
     pub simd: &'static str,
 }
 
 /// What copies on this host use.
+///
+/// ```
+/// assert!(restride::host_info().threads >= 1);
+/// ```
 pub fn host_info() -> HostInfo {
     let simd = match Simd::detect() {
         Simd::Portable => "portable",
@@ -141,13 +184,27 @@ pub fn host_info() -> HostInfo {
     }
 }
 
-/// The major and minor version of the NVRTC that compiles kernels, or why none was found.
+/// The major and minor version of the NVRTC that compiles kernels. It is looked for once.
+///
+/// ```
+/// if let Err(reason) = restride::compiler_version() {
+///     eprintln!("copies on a GPU will be slower: {reason}");
+/// }
+/// ```
+///
+/// # Errors
+/// [`Error::Cuda`](crate::Error::Cuda), with
+/// [`CudaError::NoCompiler`](crate::CudaError::NoCompiler), which lists where it was looked for.
 pub fn compiler_version() -> Result<(u32, u32)> {
     Ok(restride_cuda::compiler()?.version())
 }
 
 /// Has the search for NVRTC look for pip's wheels in these `site-packages` folders before any
 /// others, as a program that embeds Python should. This has no effect once the search has been made.
+///
+/// ```
+/// restride::add_site_packages(["/opt/app/venv/lib/python3.12/site-packages"]);
+/// ```
 pub fn add_site_packages(folders: impl IntoIterator<Item: Into<PathBuf>>) {
     // Collected first, since the search's list is locked while it grows.
     restride_cuda::add_package_folders(Vec::from_iter(folders.into_iter().map(Into::into)));

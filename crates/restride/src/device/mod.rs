@@ -32,19 +32,30 @@ impl Device {
         Device { gpu: None }
     }
 
-    /// The GPU with this ordinal. If it is missing or prohibited, the error lists the GPUs.
+    /// The GPU with this ordinal.
+    ///
+    /// # Errors
+    /// [`Error::NoMatchingDevice`], which lists the GPUs, if it is missing or prohibited. Also
+    /// those of [`devices`].
     pub fn gpu(index: u32) -> Result<Device> {
         Device::among(&devices()?, Wanted::Index(index))
     }
 
-    /// The best GPU with `part` in its name, in any case. If there is none, the error lists the
-    /// GPUs.
+    /// The best GPU with `part` in its name, in upper or lower case.
+    ///
+    /// # Errors
+    /// [`Error::NoMatchingDevice`], which lists the GPUs, if there is none. Also those of
+    /// [`devices`].
     pub fn named(part: &str) -> Result<Device> {
         Device::among(&devices()?, Wanted::Name(part))
     }
 
     /// The first GPU of the highest compute capability, passing over prohibited ones; or the host,
-    /// if there is no GPU or no driver. It is an error if every GPU is prohibited.
+    /// if there is no GPU or no driver.
+    ///
+    /// # Errors
+    /// [`Error::NoMatchingDevice`] if every GPU is prohibited, and [`Error::Cuda`] if the driver
+    /// fails or the process was forked after starting it.
     pub fn best() -> Result<Device> {
         match devices() {
             Ok(gpus) if gpus.is_empty() => Ok(Device::host()),

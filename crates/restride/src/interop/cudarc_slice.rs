@@ -111,6 +111,11 @@ impl<T: Pod> TryFrom<CudaSlice<T>> for Buffer<T> {
 impl<T: Pod> Buffer<T> {
     /// The whole slice that this buffer was made from, once all work on it has ended. That leaves
     /// the buffer empty. If it was made otherwise, there is none and it is unchanged.
+    ///
+    /// This needs the feature `cudarc-0-19`.
+    ///
+    /// # Errors
+    /// The failure of a write to the buffer, if no wait has reported it.
     pub fn take_cudarc(&mut self) -> Result<Option<CudaSlice<T>>> {
         if !self.keeper().owns::<Owner<CudaSlice<T>>>() {
             return Ok(None);

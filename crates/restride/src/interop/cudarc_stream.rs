@@ -10,10 +10,12 @@ use crate::gpu::Gpu;
 use crate::{Device, Error, Result, Stream};
 
 impl Stream {
-    /// Borrows a stream of cudarc's, and keeps it alive for as long as our work is on it.
+    /// Borrows a stream of cudarc's, and keeps it alive for as long as our work is on it. This
+    /// needs the feature `cudarc-0-19`.
     ///
-    /// It must belong to a primary context, such as `CudaContext::new` gives; any other is
-    /// [`Error::ForeignStream`].
+    /// # Errors
+    /// [`Error::ForeignStream`] unless it belongs to a primary context, such as `CudaContext::new`
+    /// gives. Also those of [`Stream::new`].
     pub fn from_cudarc(stream: &Arc<CudaStream>) -> Result<Stream> {
         let device = Device::gpu(stream.context().ordinal() as u32)?;
         // The driver cannot tell whose a default stream is: its handle is the same in every context.

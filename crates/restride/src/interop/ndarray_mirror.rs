@@ -10,6 +10,20 @@ use crate::{Device, HostRead, HostWrite, LayoutError, Mirrored, Result, Strided}
 impl<T: Pod + Send + Sync> Mirrored<T> {
     /// Adopts the array's `Vec`, with its axes in whatever order they lie. An array that was sliced
     /// or reversed in place, and so is not that whole `Vec` going forwards, is compacted first.
+    ///
+    /// This needs the feature `ndarray-0-17`.
+    ///
+    /// ```
+    /// use restride::{Device, Mirrored};
+    ///
+    /// let transposed = ndarray::array![[1, 2], [3, 4]].reversed_axes();
+    /// let matrix = Mirrored::from_ndarray(&Device::best()?, transposed)?;
+    /// assert_eq!(matrix.read_on_host(..)?.as_ndarray()?[[0, 1]], 3);
+    /// # Ok::<(), restride::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Layout`](crate::Error::Layout) if the shape is too large.
     pub fn from_ndarray<D: Dimension>(device: &Device, array: Array<T, D>) -> Result<Mirrored<T>> {
         let (shape, len) = (array.shape().to_vec(), array.len());
         let mut order = Vec::from_iter(0..shape.len());
@@ -28,7 +42,11 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 }
 
 impl<T: Pod> HostRead<'_, T> {
-    /// The window as a view of ndarray's.
+    /// The window as a view of ndarray's. This needs the feature `ndarray-0-17`.
+    ///
+    /// # Errors
+    /// [`Error::Layout`](crate::Error::Layout) if the window is empty, and its other axes are too
+    /// long for ndarray.
     pub fn as_ndarray(&self) -> Result<ArrayViewD<'_, T>> {
         let shape = in_elements(self.layout())?;
         // SAFETY: the view names just the window's elements, with strides that are not negative.
@@ -37,7 +55,10 @@ impl<T: Pod> HostRead<'_, T> {
 }
 
 impl<T: Pod> HostWrite<'_, T> {
-    /// The window as a mutable view of ndarray's.
+    /// The window as a mutable view of ndarray's. This needs the feature `ndarray-0-17`.
+    ///
+    /// # Errors
+    /// Those of [`HostRead::as_ndarray`].
     pub fn as_ndarray_mut(&mut self) -> Result<ArrayViewMutD<'_, T>> {
         let shape = in_elements(self.layout())?;
         // SAFETY: as for reading; the window is borrowed uniquely, and names no element twice.

@@ -18,6 +18,18 @@ use crate::{Error, Memory, Result, copy};
 /// A buffer knows the asynchronous copies and kernels that use it. Later ones are ordered after
 /// them, on any stream; the host waits for them before it touches the elements; and if the buffer
 /// is dropped, its memory lives until they end.
+///
+/// Elements aligned to more than 256 bytes cannot be allocated, and the attempt does not compile.
+///
+/// ```
+/// use restride::{Buffer, Device};
+///
+/// let on_device = Buffer::from_slice(Device::best()?.memory(), &[1, 2, 3])?;
+/// let mut on_host = Buffer::from(vec![0; 3]);
+/// restride::copy(&mut on_host, &on_device)?;
+/// assert_eq!(on_host.as_slice()?, [1, 2, 3]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 pub struct Buffer<T> {
     address: usize,
     len: usize,
@@ -29,19 +41,31 @@ pub struct Buffer<T> {
 
 impl<T: Pod> Buffer<T> {
     /// `len` zeros.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`] if there is no room. For any kind but pageable, [`Error::NoSuchGpu`],
+    /// or [`Error::Cuda`] if the driver is missing or fails.
     pub fn zeroed(memory: Memory, len: usize) -> Result<Buffer<T>> {
         Buffer::allocate(memory, len, Allocation::zeroed)
     }
 
     /// `len` elements that are not cleared, which saves a pass over pinned and device memory.
     ///
+    /// # Errors
+    /// Those of [`Buffer::zeroed`].
+    ///
     /// # Safety
-    /// No element is read as a Rust value before it has been written.
+    /// No element becomes a Rust value before it has been written: until then it is in no slice
+    /// that the buffer lends, no source of a copy to host memory, and no destination of an
+    /// accumulation.
     pub unsafe fn uninitialized(memory: Memory, len: usize) -> Result<Buffer<T>> {
         Buffer::allocate(memory, len, Allocation::new)
     }
 
     /// A copy of `values`.
+    ///
+    /// # Errors
+    /// Those of [`Buffer::zeroed`] and [`Transfer::run`](crate::Transfer::run).
     pub fn from_slice(memory: Memory, values: &[T]) -> Result<Buffer<T>> {
         let mut buffer = Buffer::allocate(memory, values.len(), Allocation::new)?;
         copy(&mut buffer, values)?;
@@ -74,6 +98,9 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// The elements, copied to the host.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`], and those of [`Transfer::run`](crate::Transfer::run).
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut values = bytemuck::try_zeroed_vec(self.len)
             .map_err(|()| Error::out_of_memory(Memory::Pageable, self.extent().len as u128))?;
@@ -83,6 +110,9 @@ impl<T: Pod> Buffer<T> {
 
     /// The `Vec` that this buffer was made from, or else a copy. The buffer is left empty, but
     /// after an error it is unchanged.
+    ///
+    /// # Errors
+    /// Those of [`Buffer::to_vec`].
     pub fn take_vec(&mut self) -> Result<Vec<T>> {
         self.keeper.wait(Access::Write)?;
         let mut values = self.keeper.take_owner().map_or_else(|| self.to_vec(), Ok)?;
@@ -91,7 +121,11 @@ impl<T: Pod> Buffer<T> {
         Ok(values)
     }
 
-    /// The elements in place, or an error if the host cannot reach them.
+    /// The elements in place, once the work that writes them has ended.
+    ///
+    /// # Errors
+    /// [`Error::NotOnHost`] if the host cannot reach them, or the error of that work if no wait has
+    /// reported it.
     pub fn as_slice(&self) -> Result<&[T]> {
         self.wait_on_host(Access::Read)?;
         // SAFETY: the memory is aligned, initialised plain data. No write is pending, and none can
@@ -99,7 +133,10 @@ impl<T: Pod> Buffer<T> {
         Ok(unsafe { slice::from_raw_parts(self.as_ptr(), self.len) })
     }
 
-    /// The elements in place, or an error if the host cannot reach them.
+    /// The elements in place, once all work on them has ended.
+    ///
+    /// # Errors
+    /// Those of [`Buffer::as_slice`].
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         self.wait_on_host(Access::Write)?;
         // SAFETY: the memory is aligned, initialised plain data. No work is pending, and none can

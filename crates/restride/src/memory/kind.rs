@@ -7,6 +7,15 @@ use restride_cuda::{Context, PointerKind, running_driver};
 use crate::{Error, Result};
 
 /// A kind of memory. GPUs are numbered as by the driver.
+///
+/// ```
+/// use restride::{Buffer, Device, Memory};
+///
+/// assert_eq!(Device::host().memory(), Memory::Pageable);
+/// let buffer = Buffer::<u8>::zeroed(Memory::Pageable, 64)?;
+/// assert_eq!(Memory::of(buffer.as_ptr(), 64)?, Memory::Pageable);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Memory {
@@ -24,8 +33,11 @@ impl Memory {
     /// The kind of the `len` bytes at `address`. They are not touched, and the driver is never
     /// started: if nobody has started it, all memory is pageable.
     ///
-    /// Host memory counts as pinned only if one allocation or registration holds all of it. A
-    /// range that starts in device or managed memory and runs out of it is an error.
+    /// Host memory counts as pinned only if one allocation or registration holds all of it.
+    ///
+    /// # Errors
+    /// [`Error::MixedMemory`] if the range starts in device or managed memory and runs out of it,
+    /// and [`Error::Cuda`] if the driver fails.
     pub fn of(address: *const u8, len: usize) -> Result<Memory> {
         Ok(Memory::classify(address.addr(), len)?.0)
     }

@@ -87,6 +87,11 @@ impl Drop for Registration {
 /// let mut values = [0_u8; 4];
 /// let escaped = restride::with_pinned(&mut values, |pinned| pinned);
 /// ```
+///
+/// # Errors
+/// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if the pinned pool's cap or the driver leaves
+/// no room. [`Error::Cuda`](crate::Error::Cuda) if there is no driver, or part of the memory is
+/// pinned already. `action` is then not run.
 pub fn with_pinned<T: Pod, R>(values: &mut [T], action: impl FnOnce(&mut [T]) -> R) -> Result<R> {
     // SAFETY: the registration drops before the borrow ends, even in a panic.
     let _pin = unsafe { Registration::new(values) }?;
@@ -95,6 +100,18 @@ pub fn with_pinned<T: Pod, R>(values: &mut [T], action: impl FnOnce(&mut [T]) ->
 
 /// Raw memory that stays pinned while this lives. Its bytes count in the pinned
 /// [`Pool`](crate::Pool). Dropping it may wait for all work on the GPU.
+///
+/// ```no_run
+/// use restride::{Buffer, Memory, PinnedRange};
+///
+/// let mut frame = vec![0_u8; 64 << 20];
+/// let mut on_gpu = Buffer::<u8>::zeroed(Memory::Device(0), frame.len())?;
+/// // SAFETY: the pin is dropped before the vector, and after the copy.
+/// let pin = unsafe { PinnedRange::from_raw_parts(frame.as_mut_ptr(), frame.len()) }?;
+/// restride::copy(&mut on_gpu, &frame)?;
+/// drop(pin);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[must_use = "the memory is pinned only while this lives"]
 pub struct PinnedRange {
     _pin: Option<(Registration, Live)>,
@@ -102,6 +119,9 @@ pub struct PinnedRange {
 
 impl PinnedRange {
     /// Pins the `len` bytes at `address`. Memory that GPUs can already reach is left so.
+    ///
+    /// # Errors
+    /// Those of [`with_pinned`]. The driver also refuses pages that are mapped read-only.
     ///
     /// # Safety
     /// The bytes stay allocated until the result is dropped, or for ever if it is forgotten. By
@@ -121,6 +141,17 @@ impl fmt::Debug for PinnedRange {
 
 /// A vector that is pinned where it is, and so cannot grow. Its bytes count in the pinned
 /// [`Pool`](crate::Pool). Dropping it does not block.
+///
+/// ```no_run
+/// use restride::{Buffer, Memory, PinnedVec};
+///
+/// let mut samples = vec![0.0_f32; 1 << 24];
+/// let mut on_gpu = Buffer::<f32>::zeroed(Memory::Device(0), samples.len())?;
+/// let pinned = PinnedVec::take(&mut samples)?;
+/// restride::copy(&mut on_gpu, &pinned)?;
+/// samples = pinned.into_vec();
+/// # Ok::<(), restride::Error>(())
+/// ```
 pub struct PinnedVec<T: Pod + Send> {
     values: Vec<T>,
     pin: Option<(Registration, Live)>,
@@ -128,6 +159,9 @@ pub struct PinnedVec<T: Pod + Send> {
 
 impl<T: Pod + Send> PinnedVec<T> {
     /// Pins the elements and takes them out of `values`. After an error they are still there.
+    ///
+    /// # Errors
+    /// Those of [`with_pinned`].
     pub fn take(values: &mut Vec<T>) -> Result<PinnedVec<T>> {
         // SAFETY: the elements do not move with the vector, which is only freed after unpinning.
         let pin = unsafe { Registration::new(values) }?;

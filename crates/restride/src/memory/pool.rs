@@ -10,6 +10,15 @@ use crate::gpu::{Context, Gpu};
 use crate::{Error, Memory, Result};
 
 /// How much memory a [`Pool`] holds, in bytes.
+///
+/// ```
+/// use restride::{Buffer, Memory, Pool};
+///
+/// drop(Buffer::<u8>::zeroed(Memory::Pageable, 1000)?);
+/// let statistics = Pool::of(Memory::Pageable)?.statistics();
+/// assert_eq!((statistics.live, statistics.peak), (0, 1000));
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {
@@ -43,7 +52,10 @@ impl Pool {
     /// The tag of the library's own staging memory and temporaries.
     pub const SCRATCH_TAG: &'static str = "restride scratch";
 
-    /// The pool of `memory`, or an error if this machine has no such memory. No context is created.
+    /// The pool of `memory`. No context is created.
+    ///
+    /// # Errors
+    /// For any kind but pageable, [`Error::NoSuchGpu`], or [`Error::Cuda`] if there is no driver.
     pub fn of(memory: Memory) -> Result<Pool> {
         if memory != Memory::Pageable {
             let count = restride_cuda::driver()?.device_count()?;

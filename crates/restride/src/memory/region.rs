@@ -111,7 +111,22 @@ impl Elements {
     }
 }
 
-/// Memory that a [`View`](crate::View) can read: a slice, a [`Buffer`] or a raw range.
+/// Memory that a [`View`](crate::View) can read, with no layout yet.
+///
+/// References to slices, arrays, vectors and [`Buffer`]s of [plain data](bytemuck::Pod) convert
+/// into this, so it needs naming only for a raw pointer.
+///
+/// ```
+/// use restride::Region;
+///
+/// let bytes = [1_u8, 2, 3];
+/// // SAFETY: the bytes outlive the copy, and nothing writes them.
+/// let region = unsafe { Region::from_raw_parts(bytes.as_ptr(), bytes.len()) }?;
+/// let mut out = [0_u8; 3];
+/// restride::copy(&mut out, region)?;
+/// assert_eq!(out, bytes);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Region<'a> {
     pub(crate) extent: Extent,
@@ -119,9 +134,23 @@ pub struct Region<'a> {
     _borrow: PhantomData<&'a [u8]>,
 }
 
-/// Memory that a [`ViewMut`](crate::ViewMut) can write: a slice, a [`Buffer`] or a raw range.
+/// Memory that a [`ViewMut`](crate::ViewMut) can write, with no layout yet.
 ///
-/// Only plain data converts, since a copy may put any bytes in it:
+/// Mutable references to slices, arrays, vectors and [`Buffer`]s convert into this, and so does one
+/// to a region.
+///
+/// ```
+/// use restride::RegionMut;
+///
+/// let mut bytes = [0_u8; 2];
+/// // SAFETY: the bytes outlive the copy, and nothing else touches them meanwhile.
+/// let mut region = unsafe { RegionMut::from_raw_parts(bytes.as_mut_ptr(), bytes.len()) }?;
+/// restride::copy(&mut region, &[4_u8, 5])?;
+/// assert_eq!(bytes, [4, 5]);
+/// # Ok::<(), restride::Error>(())
+/// ```
+///
+/// Only [plain data](bytemuck::Pod) converts, since a copy may put any bytes in it:
 ///
 /// ```compile_fail,E0277
 /// let _ = restride::RegionMut::from(&mut [true, false][..]);
@@ -156,6 +185,10 @@ impl<'a> Region<'a> {
     }
 
     /// The `len` bytes at `address`, of whichever kind [`Memory::of`] finds.
+    ///
+    /// # Errors
+    /// Those of [`Memory::of`], and [`Error::ForeignContext`] for device memory of a context other
+    /// than its GPU's primary one.
     ///
     /// # Safety
     /// Until every copy of them has ended, the bytes that views of the region name are allocated
@@ -192,6 +225,9 @@ impl<'a> RegionMut<'a> {
 
     /// The `len` bytes at `address`, of whichever kind [`Memory::of`] finds. They may overlap the
     /// source of a copy, which then acts as if it read the source first.
+    ///
+    /// # Errors
+    /// Those of [`Region::from_raw_parts`].
     ///
     /// # Safety
     /// As for [`Region::from_raw_parts`]. Also, the bytes that views name may be written with any

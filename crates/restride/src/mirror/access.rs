@@ -14,6 +14,11 @@ use crate::{Error, Result, Stream};
 /// work than what that follows.
 impl<T: Pod + Send + Sync> Mirrored<T> {
     /// Reads a window, after downloading its stale elements.
+    ///
+    /// # Errors
+    /// [`Error::BadWindow`]; [`Error::NoHostSide`] or [`Error::NotOnHost`] if the host cannot reach
+    /// adopted memory; [`Error::OutOfMemory`]; and those of
+    /// [`Transfer::run`](crate::Transfer::run), from the download.
     pub fn read_on_host(&self, window: impl Into<Window>) -> Result<HostRead<'_, T>> {
         let located = self.on_host(Mode::Read, window.into())?;
         // SAFETY: the window is valid, so while `self` is borrowed no transfer writes it.
@@ -21,17 +26,27 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
     }
 
     /// Reads and writes a window, after downloading its stale elements.
+    ///
+    /// # Errors
+    /// Those of [`Mirrored::read_on_host`].
     pub fn update_on_host(&mut self, window: impl Into<Window>) -> Result<HostWrite<'_, T>> {
         self.write_on_host(Mode::Update, window.into())
     }
 
     /// Writes a window, with no download. Elements that are not written have unspecified values.
+    ///
+    /// # Errors
+    /// Those of [`Mirrored::read_on_host`].
     pub fn overwrite_on_host(&mut self, window: impl Into<Window>) -> Result<HostWrite<'_, T>> {
         self.write_on_host(Mode::Overwrite, window.into())
     }
 
     /// Overwrites the whole array, at a new shape of the same rank. The host's memory is reused if
     /// it is large enough. If allocating fails, the array keeps its shape and values.
+    ///
+    /// # Errors
+    /// [`Error::RankMismatch`], [`Error::Layout`] if the shape is too large, and those of
+    /// [`Mirrored::read_on_host`].
     pub fn replace_on_host(&mut self, shape: &[usize]) -> Result<HostWrite<'_, T>> {
         let state = self.state.get_mut();
         state.check_reach(Place::Host)?;
@@ -72,6 +87,10 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 /// Access from the device. Allocation and uploads go on `stream`, and the caller does not wait.
 impl<T: Pod + Send + Sync> Mirrored<T> {
     /// Reads a window, after uploading its stale elements.
+    ///
+    /// # Errors
+    /// [`Error::BadWindow`]; [`Error::ForeignStream`] if the stream is another device's;
+    /// [`Error::OutOfMemory`]; and those of [`Stream::enqueue`], from the upload.
     pub fn read_on_device<'a>(
         &'a self,
         stream: &'a Stream,
@@ -81,6 +100,9 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
     }
 
     /// Reads and writes a window, after uploading its stale elements.
+    ///
+    /// # Errors
+    /// Those of [`Mirrored::read_on_device`].
     pub fn update_on_device<'a>(
         &'a mut self,
         stream: &'a Stream,
@@ -91,6 +113,9 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
     }
 
     /// Writes a window, with no upload. Elements that are not written have unspecified values.
+    ///
+    /// # Errors
+    /// Those of [`Mirrored::read_on_device`].
     pub fn overwrite_on_device<'a>(
         &'a mut self,
         stream: &'a Stream,
@@ -102,6 +127,10 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 
     /// Overwrites the whole array, at a new shape of the same rank. The device's memory is reused
     /// if it is large enough. If allocating fails, the array keeps its shape and values.
+    ///
+    /// # Errors
+    /// [`Error::RankMismatch`], [`Error::Layout`] if the shape is too large, and those of
+    /// [`Mirrored::read_on_device`].
     pub fn replace_on_device<'a>(
         &'a mut self,
         stream: &'a Stream,

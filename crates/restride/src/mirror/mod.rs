@@ -70,6 +70,17 @@ pub struct Mirrored<T> {
 }
 
 /// What a [`Mirrored`] array has moved between its sides, or has submitted to be moved.
+///
+/// ```
+/// use restride::{Device, Mirrored, Stream};
+///
+/// let stream = Stream::new(&Device::best()?)?;
+/// let array = Mirrored::adopt(stream.device(), vec![1_u8; 100], &[100])?;
+/// array.read_on_device(&stream, 0..10)?;
+/// array.read_on_device(&stream, 0..10)?;
+/// assert_eq!((array.traffic().uploads, array.traffic().uploaded_bytes), (1, 10));
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
@@ -87,6 +98,9 @@ pub struct Traffic {
 
 impl<T: Pod + Send + Sync> Mirrored<T> {
     /// Zeros in row-major order, valid on both sides. Each side is allocated when first used.
+    ///
+    /// # Errors
+    /// [`Error::Layout`] if the shape is too large. Elements of no size do not compile.
     pub fn zeroed(device: &Device, shape: &[usize]) -> Result<Mirrored<T>> {
         Mirrored::unallocated(device, shape, &Vec::from_iter(0..shape.len()))
     }
@@ -96,6 +110,10 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
     /// Host memory becomes the host's side. Managed or device memory becomes the only copy, and
     /// nothing is ever transferred; the host cannot access the latter. For a pointer, see
     /// [`Buffer::from_raw_parts`].
+    ///
+    /// # Errors
+    /// [`Error::AdoptedLength`] if the elements do not fill the shape, [`Error::AdoptedElsewhere`]
+    /// if the device cannot use their memory, and [`Error::Layout`] if the shape is too large.
     pub fn adopt(
         device: &Device,
         elements: impl Into<Buffer<T>>,
@@ -106,6 +124,9 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 
     /// As [`Mirrored::adopt`], for elements whose axes lie in `order`, from the slowest in memory
     /// to the fastest: `[1, 0]` is a column-major matrix. Both sides start with that order.
+    ///
+    /// # Errors
+    /// Those of [`Mirrored::adopt`], and [`Error::Layout`] unless `order` names each axis once.
     pub fn adopt_in_order(
         device: &Device,
         elements: impl Into<Buffer<T>>,
@@ -117,6 +138,9 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 
     /// As [`Mirrored::adopt_in_order`], leaving `buffer` empty. After an error it is unchanged,
     /// whereas the other forms drop what they were given.
+    ///
+    /// # Errors
+    /// Those of [`Mirrored::adopt_in_order`].
     pub fn adopt_from(
         device: &Device,
         buffer: &mut Buffer<T>,
@@ -169,6 +193,10 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 
     /// Lays the device's side out with its axes in `order`, from the slowest in memory to the
     /// fastest. If that is a change, the side is first [released](Mirrored::release_device).
+    ///
+    /// # Errors
+    /// [`Error::Layout`] unless `order` names each axis once, [`Error::SingleLayout`] if the array
+    /// has only one copy, and those of [`Mirrored::release_device`].
     pub fn set_device_order(&mut self, order: &[usize]) -> Result<()> {
         let state = self.state.get_mut();
         let replica = Replica::unallocated(self.device.memory(), &self.shape, order)?;
@@ -185,6 +213,9 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 
     /// Frees the device's side, after saving the elements that only it has. Adopted managed or
     /// device memory is left as it is.
+    ///
+    /// # Errors
+    /// Those of [`Transfer::run`](crate::Transfer::run), from the download.
     pub fn release_device(&mut self) -> Result<()> {
         let state = self.state.get_mut();
         match state.single {
@@ -195,11 +226,18 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
 
     /// Takes out the adopted memory, or else the host's side, with the latest values in its own
     /// order. The array is left with shape `[0]`, but after an error it is unchanged.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`], and those of [`Transfer::run`](crate::Transfer::run), from the
+    /// download.
     pub fn take_buffer(&mut self) -> Result<Buffer<T>> {
         self.take_with(|buffer| Ok(std::mem::replace(buffer, Vec::new().into())))
     }
 
     /// As [`Mirrored::take_buffer`], and gives the `Vec` that was adopted, or else a copy.
+    ///
+    /// # Errors
+    /// Those of [`Mirrored::wait`] and [`Mirrored::take_buffer`].
     pub fn take_vec(&mut self) -> Result<Vec<T>> {
         self.wait()?;
         self.take_with(Buffer::take_vec)
@@ -222,8 +260,11 @@ impl<T: Pod + Send + Sync> Mirrored<T> {
         Ok(taken)
     }
 
-    /// Waits for all work on the array, and gives any error not yet reported. Dropping the array
-    /// does not wait, so call this before using or freeing an adopted pointer by other means.
+    /// Waits for all work on the array. Dropping the array does not wait, so call this before using
+    /// or freeing an adopted pointer by other means.
+    ///
+    /// # Errors
+    /// The failure of a write to the array, if no wait has reported it.
     pub fn wait(&mut self) -> Result<()> {
         let replicas = self.state.get_mut().replicas.iter();
         replicas

@@ -13,6 +13,17 @@ use crate::{Argument, Event, Result, Stream, Strided, View, ViewMut};
 /// A window that the device may read. A reference to it is a source for any copy, and a kernel's
 /// [`Argument`]: the address of the window's first element. That work may outlast the guard.
 ///
+/// ```
+/// use restride::{Device, Mirrored, Stream};
+///
+/// let stream = Stream::new(&Device::best()?)?;
+/// let array = Mirrored::adopt(stream.device(), vec![1, 2, 3], &[3])?;
+/// let mut tail = stream.zeroed::<i32>(2)?;
+/// stream.copy(&mut tail, &array.read_on_device(&stream, 1..3)?)?;
+/// assert_eq!(tail.to_vec()?, [2, 3]);
+/// # Ok::<(), restride::Error>(())
+/// ```
+///
 /// It is not a destination:
 ///
 /// ```compile_fail,E0277
@@ -29,6 +40,16 @@ pub struct DeviceRead<'a, T> {
 
 /// A window that the device may read and write. Beyond what a [`DeviceRead`] is, `&mut` of it is a
 /// destination for any copy, and an [`Argument`] that a kernel writes.
+///
+/// ```
+/// use restride::{Device, Mirrored, Stream};
+///
+/// let stream = Stream::new(&Device::best()?)?;
+/// let mut array = Mirrored::<u32>::zeroed(stream.device(), &[3])?;
+/// stream.upload(&mut array.overwrite_on_device(&stream, ..)?, 5..8_u32)?;
+/// assert_eq!(array.take_vec()?, [5, 6, 7]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct DeviceWrite<'a, T> {
     // Never lent by `&mut`, or it could be swapped with a reader's.
@@ -54,6 +75,9 @@ impl<'a, T> DeviceRead<'a, T> {
     ///
     /// What it puts on the stream of this access comes after the array's earlier work, and later
     /// work and the host come after that. On the host device, `enqueue` does the work itself.
+    ///
+    /// # Errors
+    /// Those of [`Stream::record`], and on the host device those of [`Stream::synchronize`].
     pub fn with_ptr<R>(&self, enqueue: impl FnOnce(*const T) -> R) -> Result<R> {
         self.around(Access::Read, |start| enqueue(start))
     }
@@ -93,6 +117,9 @@ impl<'a, T> DeviceWrite<'a, T> {
     }
 
     /// As [`DeviceRead::with_ptr`], for work that writes.
+    ///
+    /// # Errors
+    /// Those of [`DeviceRead::with_ptr`].
     pub fn with_mut_ptr<R>(&mut self, enqueue: impl FnOnce(*mut T) -> R) -> Result<R> {
         self.around(Access::Write, enqueue)
     }

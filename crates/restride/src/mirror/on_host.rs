@@ -12,6 +12,17 @@ use crate::{Error, Memory, Result, Strided, View, ViewMut, copy};
 
 /// A window that the host may read. A reference to it is a source for blocking copies.
 ///
+/// ```
+/// use restride::{Device, Mirrored};
+///
+/// let matrix = Mirrored::adopt(&Device::best()?, vec![1, 2, 3, 4], &[2, 2])?;
+/// let row = matrix.read_on_host([1..2, 0..2])?;
+/// assert_eq!((row.get(&[0, 1]), row.as_slice()?), (Some(&4), &[3, 4][..]));
+/// # Ok::<(), restride::Error>(())
+/// ```
+///
+/// It borrows its array:
+///
 /// ```compile_fail,E0505
 /// fn dangle(grid: restride::Mirrored<f32>) {
 ///     let reader = grid.read_on_host(..);
@@ -26,6 +37,15 @@ pub struct HostRead<'a, T> {
 }
 
 /// A window that the host may read and write. `&mut` of it is a destination for blocking copies.
+///
+/// ```
+/// use restride::{Device, Mirrored};
+///
+/// let mut array = Mirrored::<i32>::zeroed(&Device::best()?, &[4])?;
+/// array.overwrite_on_host(1..3)?.as_mut_slice()?.fill(9);
+/// assert_eq!(array.take_vec()?, [0, 9, 9, 0]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct HostWrite<'a, T> {
     // Never lent by `&mut`, or it could be swapped with a reader's.
@@ -56,7 +76,10 @@ impl<'a, T: Pod> HostRead<'a, T> {
         self.element(index).map(|element| unsafe { &*element })
     }
 
-    /// The elements in the order of memory, or an error if the window has gaps.
+    /// The elements in the order of memory.
+    ///
+    /// # Errors
+    /// [`Error::NotContiguous`] if the window has gaps.
     pub fn as_slice(&self) -> Result<&[T]> {
         let len = self.contiguous_len()?;
         // SAFETY: these are just the window's elements.
@@ -64,6 +87,9 @@ impl<'a, T: Pod> HostRead<'a, T> {
     }
 
     /// A copy of the elements, in row-major order.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`], and those of [`Transfer::run`](crate::Transfer::run).
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let dense = Strided::of::<T>(self.layout().shape())?;
         let mut values = bytemuck::try_zeroed_vec(dense.bytes() / size_of::<T>())
@@ -117,7 +143,10 @@ impl<'a, T: Pod> HostWrite<'a, T> {
         self.element(index).map(|element| unsafe { &mut *element })
     }
 
-    /// The elements in the order of memory, or an error if the window has gaps.
+    /// The elements in the order of memory.
+    ///
+    /// # Errors
+    /// [`Error::NotContiguous`] if the window has gaps.
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         let len = self.contiguous_len()?;
         // SAFETY: these are just the elements of the window, which is borrowed uniquely.

@@ -10,6 +10,15 @@ type Ranges = SmallVec<[Range<usize>; 4]>;
 
 /// The part of a [`Mirrored`](crate::Mirrored) array that an access covers: `..` for all of it, or
 /// one range for each axis, such as `[2..3, 0..64]`.
+///
+/// ```
+/// use restride::{Device, Mirrored};
+///
+/// let matrix = Mirrored::adopt(&Device::best()?, vec![1, 2, 3, 4, 5, 6], &[2, 3])?;
+/// assert_eq!(matrix.read_on_host(..)?.layout().shape(), [2, 3]);
+/// assert_eq!(matrix.read_on_host([0..2, 1..2])?.to_vec()?, [2, 5]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Window(Option<Ranges>);
 

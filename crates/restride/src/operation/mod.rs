@@ -26,6 +26,15 @@ use crate::{Error, Result};
 ///
 /// Integers wrap. Floats round to nearest even and keep subnormals, and a NaN result has every bit
 /// set but the sign, so the host and a GPU give the same bits.
+///
+/// ```
+/// use restride::{Reduction, Transfer};
+///
+/// let mut peaks = [1.0_f32, 5.0];
+/// Transfer::new(&mut peaks, &[3.0_f32, 2.0])?.accumulate(Reduction::Max)?.run()?;
+/// assert_eq!(peaks, [3.0, 5.0]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {

@@ -11,6 +11,20 @@ use crate::{Memory, Result, Selection, Side, Transfer};
 
 /// What a copy between these layouts and kinds of memory would do, if the two buffers are apart
 /// and aligned. No memory and no GPU are needed.
+///
+/// ```
+/// use restride::{Memory, Strided, explain};
+///
+/// let (gpu, dense) = (Memory::Device(0), Strided::of::<f32>(&[4096, 4096])?);
+/// let transposed = dense.permute(&[1, 0])?;
+/// println!("{}", explain(gpu, &dense, Memory::Pageable, &transposed)?);
+/// # Ok::<(), restride::Error>(())
+/// ```
+///
+/// # Errors
+/// Those of [`ViewMut::new`](crate::ViewMut::new), [`View::new`](crate::View::new) and
+/// [`Transfer::new`], but nothing is out of bounds. [`Error::File`](crate::Error::File) if the
+/// [tuning file](crate::Tuning::current) is bad.
 pub fn explain<'a>(
     dst_memory: Memory,
     dst: impl Into<Selection<'a>>,
@@ -36,7 +50,16 @@ pub fn explain<'a>(
     Ok(Plan::on_machine(&Transfer::of(pair), Machine::here()?)?.explain())
 }
 
-/// What a plan does. Its text is for people, and may change.
+/// What a plan does. Its text and its names are for people, and may change.
+///
+/// ```
+/// use restride::{Memory, Strided, explain};
+///
+/// let bytes = Strided::of::<u8>(&[1 << 20])?;
+/// let upload = explain(Memory::Device(0), &bytes, Memory::Pinned, &bytes)?;
+/// assert_eq!((upload.link_bytes, upload.scratch_bytes), (1 << 20, 0));
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Explanation {

@@ -43,17 +43,16 @@ thread_local! {
     static RECENT_TUNING: Cell<u64> = const { Cell::new(0) };
 }
 
-/// How to run a copy, kept for running it again on other addresses and index lists.
+/// How to run a copy, kept for running it again on other addresses and index lists. It holds no
+/// memory of the copy's, and is cheap to clone.
 ///
 /// ```
-/// # use restride::{Plan, Strided, Transfer, View};
-/// let column = Strided::of::<u8>(&[3, 2])?.range(1, 1..2)?;
-/// let (first, second) = (vec![0_u8, 1, 2, 3, 4, 5], vec![6_u8, 7, 8, 9, 10, 11]);
-/// let mut out = vec![0_u8; 3];
-/// # use restride::ViewMut;
-/// let dense = Strided::of::<u8>(&[3, 1])?;
-/// let plan = Plan::new(&Transfer::new(ViewMut::new(&mut out, &dense)?, View::new(&first, &column)?)?)?;
-/// plan.run(Transfer::new(ViewMut::new(&mut out, &dense)?, View::new(&second, &column)?)?)?;
+/// use restride::{Plan, Strided, Transfer, View};
+///
+/// let every_other = Strided::of::<u8>(&[6])?.slice(0, 1, 3, 2)?;
+/// let (first, second, mut out) = ([0_u8, 1, 2, 3, 4, 5], [6_u8, 7, 8, 9, 10, 11], [0_u8; 3]);
+/// let plan = Plan::new(&Transfer::new(&mut out, View::new(&first, &every_other)?)?)?;
+/// plan.run(Transfer::new(&mut out, View::new(&second, &every_other)?)?)?;
 /// assert_eq!(out, [7, 9, 11]);
 /// # Ok::<(), restride::Error>(())
 /// ```
@@ -99,6 +98,10 @@ impl Shape {
 
 impl Plan {
     /// Plans `transfer`, and compiles and loads the kernels that it needs. Nothing is copied.
+    ///
+    /// # Errors
+    /// [`Error::Cuda`](crate::Error::Cuda) if a kernel cannot be compiled or loaded, and
+    /// [`Error::File`](crate::Error::File) if the [tuning file](crate::Tuning::current) is bad.
     pub fn new(transfer: &Transfer<'_>) -> Result<Plan> {
         let plan = Plan::recent(transfer)?;
         plan.tasks()
@@ -108,6 +111,9 @@ impl Plan {
 
     /// Runs `transfer`, given by value or by `&mut`, and returns when that is done. If its layouts,
     /// alignment, overlap or kinds of memory are not those planned for, it is planned afresh.
+    ///
+    /// # Errors
+    /// Those of [`Transfer::run`].
     pub fn run<'a>(&self, mut transfer: impl BorrowMut<Transfer<'a>>) -> Result<()> {
         let transfer = transfer.borrow_mut();
         run::blocking(&*self.fitted_to(transfer)?, transfer)

@@ -14,6 +14,21 @@ use crate::{Device, DeviceInfo, Error, Result, SizeClass};
 ///
 /// The source sees the macros `RESTRIDE_WARP_SIZE` and `RESTRIDE_MAX_BLOCK` (the most threads in a
 /// block), and one for each of its sizes.
+///
+/// ```
+/// use restride::{Device, Program, SizeClass};
+///
+/// let builder = Program::builder("fill")
+///     .source("typedef float real;\n")
+///     .source(r#"extern "C" __global__ void fill(real* x) { x[threadIdx.x] = BLOCK; }"#)
+///     .size("BLOCK", SizeClass::Block)
+///     .option("--use_fast_math");
+/// match builder.build(&Device::best()?) {
+///     Ok(program) => println!("blocks of {:?}", program.size("BLOCK")),
+///     Err(reason) => println!("{reason}"),
+/// }
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ProgramBuilder {
@@ -100,8 +115,15 @@ impl ProgramBuilder {
         self
     }
 
-    /// Compiles the program, or finds it in the disk cache, and loads it on a GPU. An error from
-    /// the compiler holds its log.
+    /// Compiles the program, or finds it in the disk cache, and loads it on a GPU.
+    ///
+    /// # Errors
+    /// - [`Error::NeedsGpu`] for the host.
+    /// - [`Error::BadName`], [`Error::UnknownSize`] or [`Error::BadSize`] for a bad name or size,
+    ///   here or in the tuning.
+    /// - [`Error::File`] if a file cannot be read or written.
+    /// - [`Error::Cuda`] if there is no NVRTC, or compiling or loading fails. It holds the
+    ///   compiler's log.
     pub fn build(&self, device: &Device) -> Result<Program> {
         let name = self.name.clone();
         self.check_names()?;

@@ -15,6 +15,20 @@ use crate::{Error, Result};
 const NOT_FOUND: i32 = 500;
 
 /// A kernel of a [`Program`]. It is cheap to clone, and keeps the program's code loaded.
+///
+/// ```no_run
+/// use restride::{Argument, Device, Grid, Program, Stream};
+///
+/// let device = Device::gpu(0)?;
+/// let source = r#"extern "C" __global__ void fill(int* x, int value) { x[threadIdx.x] = value; }"#;
+/// let fill = Program::builder("fill").source(source).build(&device)?.kernel("fill")?;
+/// let stream = Stream::new(&device)?;
+/// let mut values = stream.zeroed::<i32>(4)?;
+/// // SAFETY: the arguments match, and four threads write four elements.
+/// unsafe { fill.launch(&stream, Grid::linear(1, 4), &[(&mut values).into(), Argument::value(7)]) }?;
+/// assert_eq!(values.to_vec()?, [7; 4]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Kernel {
     name: Arc<str>,
@@ -24,6 +38,15 @@ pub struct Kernel {
 }
 
 /// What a compiled kernel needs of its GPU.
+///
+/// ```
+/// use restride::{Grid, Kernel};
+///
+/// fn widest_grid(kernel: &Kernel, len: u32) -> Grid {
+///     let threads = kernel.attributes().max_block;
+///     Grid::linear(len.div_ceil(threads), threads)
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelAttributes {
@@ -88,7 +111,11 @@ impl Kernel {
     }
 
     /// Sets the most dynamic shared memory that it and its clones may be launched with. With the
-    /// static share, that may reach [`max_allowed_shared_bytes`](crate::DeviceInfo).
+    /// static share, that may reach
+    /// [`DeviceInfo::max_allowed_shared_bytes`](crate::DeviceInfo::max_allowed_shared_bytes).
+    ///
+    /// # Errors
+    /// [`Error::Cuda`] if it is more than that.
     pub fn allow_shared_bytes(&self, bytes: u32) -> Result<()> {
         let context = self.context();
         let _current = context.enter()?;

@@ -13,6 +13,14 @@ use crate::stream::Cargo;
 use crate::{Buffer, Error, Event, Result, Stream};
 
 /// The size of a launch.
+///
+/// ```
+/// use restride::Grid;
+///
+/// assert_eq!(Grid::linear(100, 256), Grid::new([100, 1, 1], [256, 1, 1]));
+/// let tiles = Grid::new([64, 64, 1], [32, 8, 1]).with_shared_bytes(4096);
+/// assert_eq!(tiles.shared_bytes, 4096);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Grid {
@@ -52,6 +60,15 @@ impl Grid {
 /// One argument of a kernel: a value, or the address of a [`Buffer`], which converts into this
 /// from `&` if the kernel only reads it and from `&mut` if it writes. So do a mirrored array's
 /// [`DeviceRead`](crate::DeviceRead) and [`DeviceWrite`](crate::DeviceWrite).
+///
+/// ```
+/// use restride::{Argument, Buffer};
+///
+/// // For a kernel of (float* y, const float* x, size_t n).
+/// fn arguments<'a>(y: &'a mut Buffer<f32>, x: &'a Buffer<f32>) -> [Argument<'a>; 3] {
+///     [y.into(), x.into(), Argument::value(x.len())]
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Argument<'a> {
     bytes: SmallVec<[u8; 16]>,
@@ -91,6 +108,11 @@ impl<'a, T: Pod> From<&'a mut Buffer<T>> for Argument<'a> {
 
 impl Kernel {
     /// Submits the kernel. Buffers among its arguments are ordered and kept alive as for a copy.
+    ///
+    /// # Errors
+    /// [`Error::ForeignStream`] if the stream is another device's, [`Error::PageableArgument`],
+    /// [`Error::StreamIsCapturing`], and [`Error::Cuda`] if the driver refuses the launch. A fault
+    /// in the kernel comes from a later wait.
     ///
     /// # Safety
     /// The arguments match the kernel's parameters. The kernel stays within them and writes only

@@ -45,6 +45,10 @@ impl Program {
     }
 
     /// The kernel with this symbol, which is its plain name if it is `extern "C"`.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchKernel`](crate::Error::NoSuchKernel), and [`Error::Cuda`](crate::Error::Cuda)
+    /// if the driver fails.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         Kernel::find(self, name)
     }

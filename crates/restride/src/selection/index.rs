@@ -17,6 +17,12 @@ mod sealed {
 
 /// The types of an index list's entries: `i32`, `i64`, and `usize`, which is read as an `i64`. Only
 /// this library implements it.
+///
+/// ```
+/// use restride::IndexList;
+///
+/// assert_eq!(IndexList::new(&[3_usize, 1]).len(), IndexList::new(&[3_i32, 1]).len());
+/// ```
 pub trait IndexType: Pod + sealed::Sealed {}
 impl IndexType for i32 {}
 impl IndexType for i64 {}
@@ -34,6 +40,22 @@ pub(super) fn widened<I: IndexType>(entry: I) -> i64 {
 /// in device or managed memory is read and checked as the copy runs: rows with a bad index are
 /// skipped and reported at the end, and a destination row that is named twice gets unspecified
 /// values.
+///
+/// References to slices, arrays, vectors and [`Buffer`]s convert into this, and so does an
+/// [`IndexList`].
+///
+/// ```
+/// use restride::{Buffer, Device, Selection, Strided, View};
+///
+/// let memory = Device::best()?.memory();
+/// let table = Buffer::from_slice(memory, &[0.0_f32, 0.5, 1.0])?;
+/// let list = Buffer::from_slice(memory, &[2_i64, 2, 1])?;
+/// let chosen = Selection::indexed(Strided::of::<f32>(&[3])?, 0, &list)?;
+/// let mut values = [0.0_f32; 3];
+/// restride::copy(&mut values, View::new(&table, chosen)?)?;
+/// assert_eq!(values, [1.0, 1.0, 0.5]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Indices<'a> {
     pub(crate) entries: Entries,
@@ -55,6 +77,11 @@ pub(crate) struct DeviceList {
 
 impl<'a> Indices<'a> {
     /// The entries that fill `region`, such as a list at a raw address.
+    ///
+    /// # Errors
+    /// [`Error::OutOfBounds`](crate::Error::OutOfBounds) if the region ends within an entry. A list
+    /// that is in host memory or is misaligned is read now, with the errors of
+    /// [`Transfer::run`](crate::Transfer::run).
     pub fn from_region<I: IndexType>(region: Region<'a>) -> Result<Indices<'a>> {
         let extent = &region.extent;
         let len = extent.len.div_ceil(size_of::<I>());

@@ -11,6 +11,19 @@ use crate::{Buffer, Error, Memory, Result, Side, View, copy};
 
 /// An index list that is checked once, and uploaded once to each GPU that reads it, however many
 /// copies use it. Clones share all of that.
+///
+/// ```
+/// use restride::{IndexList, Selection, Strided, View};
+///
+/// let list = IndexList::new(&[2, 0]);
+/// for (row, expected) in [([1, 2, 3], [3, 1]), ([4, 5, 6], [6, 4])] {
+///     let chosen = Selection::indexed(Strided::of::<i32>(&[3])?, 0, &list)?;
+///     let mut values = [0; 2];
+///     restride::copy(&mut values, View::new(&row, chosen)?)?;
+///     assert_eq!(values, expected);
+/// }
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct IndexList(Arc<Snapshot>);
 
@@ -56,6 +69,9 @@ impl IndexList {
     }
 
     /// Does now what the first copy to or from `memory` would do with the list.
+    ///
+    /// # Errors
+    /// For a GPU's memory, those of [`Buffer::from_slice`].
     pub fn prepare(&self, memory: Memory) -> Result<()> {
         self.repeated();
         self.address(memory.gpu()).map(drop)

@@ -20,6 +20,16 @@ use crate::{Error, Layout, Result, Scalar, Side, Strided};
 
 /// What a view names within its memory: a [`Strided`] layout, which converts into this; the rows
 /// of one that an index list chooses; or instances of a datatype.
+///
+/// ```
+/// use restride::{Layout, Scalar, Selection, Strided};
+///
+/// let matrix = Strided::of::<f32>(&[100, 8])?;
+/// assert_eq!(Selection::from(&matrix).bytes(), 3200);
+/// assert_eq!(Selection::indexed(matrix, 0, &[7, 3])?.bytes(), 64);
+/// assert_eq!(Selection::typed(Layout::scalar(Scalar::F32), 5, 0)?.bytes(), 20);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Selection<'a> {
     pub(crate) pattern: Pattern<'a>,
@@ -72,6 +82,10 @@ impl<'a> Selection<'a> {
     /// assert_eq!(out, [20, 21, 0, 1]);
     /// # Ok::<(), restride::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::Layout`] if there is no such axis, or the size overflows. The entries are checked
+    /// when a view is made.
     pub fn indexed(
         layout: Strided,
         axis: usize,
@@ -91,6 +105,9 @@ impl<'a> Selection<'a> {
     /// assert_eq!(packed, [1, 11, 21]);
     /// # Ok::<(), restride::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::Layout`] if the size or an offset overflows.
     #[inline(always)]
     pub fn typed(
         layout: impl Into<Cow<'a, Layout>>,
@@ -102,6 +119,9 @@ impl<'a> Selection<'a> {
 
     /// The bytes `range` of the packed stream of [`Selection::typed`], for packing or unpacking
     /// in parts. The memory must still hold all `count` instances.
+    ///
+    /// # Errors
+    /// [`Error::RangeOutsideStream`], and those of [`Selection::typed`].
     #[inline(always)]
     pub fn typed_range(
         layout: impl Into<Cow<'a, Layout>>,

@@ -11,16 +11,25 @@ use crate::{Device, Error, Result};
 
 impl Stream {
     /// The GPU's null stream, which here is its legacy default stream. The host gets a new stream.
+    ///
+    /// # Errors
+    /// Those of [`Stream::new`].
     pub fn null(device: &Device) -> Result<Stream> {
         Stream::built_in(device, cuda::Stream::NULL)
     }
 
     /// The GPU's legacy default stream. The host gets a new stream.
+    ///
+    /// # Errors
+    /// Those of [`Stream::new`].
     pub fn legacy(device: &Device) -> Result<Stream> {
         Stream::built_in(device, cuda::Stream::LEGACY)
     }
 
     /// The GPU's default stream of whichever thread submits. The host gets a new stream.
+    ///
+    /// # Errors
+    /// Those of [`Stream::new`].
     pub fn per_thread(device: &Device) -> Result<Stream> {
         Stream::built_in(device, cuda::Stream::PER_THREAD)
     }
@@ -36,6 +45,9 @@ impl Stream {
     /// The ordinal of the GPU that a `CUstream` or `cudaStream_t` belongs to. A default stream is
     /// that of this thread's current context, so it has no GPU if there is none. This neither starts
     /// the driver nor creates a context.
+    ///
+    /// # Errors
+    /// [`Error::Cuda`] if the driver fails.
     ///
     /// # Safety
     /// `raw` is a live stream.
@@ -58,6 +70,10 @@ impl Stream {
     }
 
     /// Borrows a `CUstream` or `cudaStream_t` of the GPU's primary context.
+    ///
+    /// # Errors
+    /// [`Error::ForeignStream`] if it is another context's, or `device` is the host. Also those of
+    /// [`Stream::new`].
     ///
     /// # Safety
     /// `raw` is a live stream, and stays so until the result is dropped.

@@ -13,6 +13,25 @@ use crate::{Error, Plan, Result, Transfer};
 
 /// Owns what a captured copy needs: its kernel, its index lists, and the memory of any
 /// [`Buffer`](crate::Buffer) that it names.
+///
+/// ```no_run
+/// use restride::{Buffer, Device, Plan, Stream, Transfer};
+///
+/// # fn begin_capture(_: &Stream) {}
+/// # fn end_capture_and_replay(_: &Stream) {}
+/// let stream = Stream::new(&Device::gpu(0)?)?;
+/// let (mut dst, src) = (stream.zeroed::<f32>(1024)?, stream.zeroed::<f32>(1024)?);
+/// stream.synchronize()?;
+/// let transfer = Transfer::new(&mut dst, &src)?;
+/// let plan = Plan::new(&transfer)?;
+/// begin_capture(&stream); // cuStreamBeginCapture on `stream.as_raw()`
+/// // SAFETY: the guard outlives the replay, during which nothing else uses the buffers.
+/// let mut captured = unsafe { stream.capture(&plan, transfer) }?;
+/// end_capture_and_replay(&stream);
+/// stream.synchronize()?;
+/// captured.check()?;
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[must_use = "the graph may only be replayed while this guard lives"]
 pub struct Captured {
     jobs: Vec<Job>,
@@ -22,6 +41,9 @@ pub struct Captured {
 
 impl Captured {
     /// Gives, and forgets, a bad index that replays have skipped. Call it between replays.
+    ///
+    /// # Errors
+    /// [`Error::BadIndex`] if a replay since the last call skipped a row.
     pub fn check(&mut self) -> Result<()> {
         let outcome = self.jobs.iter().try_for_each(Job::outcome);
         self.jobs.iter().for_each(Job::clear_report);
@@ -42,6 +64,10 @@ impl Stream {
     /// overlap. Any other is refused, and the capture goes on unharmed. It uses no staging, so one
     /// that reorders pinned memory can be slower than [`Plan::run`]. Each replay reads device index
     /// lists afresh.
+    ///
+    /// # Errors
+    /// [`Error::CannotCapture`] if the stream is not capturing or the copy is refused, and those of
+    /// [`Transfer::run`].
     ///
     /// # Safety
     /// The guard, and the memory that the transfer names, outlive every replay. Buffers do not know

@@ -17,6 +17,19 @@ use crate::Result;
 ///
 /// It fails if its own work does, if an event that it was made to wait for does, or if earlier work
 /// on its stream or its buffers failed and no wait had reported that yet.
+///
+/// ```
+/// use restride::{Buffer, Device, Event, Stream};
+///
+/// let device = Device::best()?;
+/// let (first, second) = (Stream::new(&device)?, Stream::new(&device)?);
+/// let (mut left, mut right) = (first.zeroed::<i32>(1)?, second.zeroed::<i32>(1)?);
+/// let input = Buffer::from(vec![7]);
+/// let both = Event::join([first.copy(&mut left, &input)?, second.copy(&mut right, &input)?]);
+/// both.wait()?; // or `both.await?`
+/// assert!(both.is_done());
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Event {
     pub(super) marks: SmallVec<[Arc<Mark>; 1]>,
@@ -44,7 +57,12 @@ impl Event {
         self.marks.iter().all(|mark| mark.poll())
     }
 
-    /// Waits until the work has ended, and says how it went.
+    /// Waits until the work has ended.
+    ///
+    /// # Errors
+    /// The failure that the [type](Event) describes, such as
+    /// [`Error::BadIndex`](crate::Error::BadIndex) or [`Error::Cuda`](crate::Error::Cuda). Each
+    /// call gives the same.
     pub fn wait(&self) -> Result<()> {
         self.marks
             .iter()

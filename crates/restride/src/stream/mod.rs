@@ -87,6 +87,10 @@ impl Order {
 
 impl Stream {
     /// A new stream. A GPU's does not synchronise with the legacy default stream.
+    ///
+    /// # Errors
+    /// [`Error::Cuda`](crate::Error::Cuda) if the driver fails, and
+    /// [`Error::NoThread`](crate::Error::NoThread).
     pub fn new(device: &Device) -> Result<Stream> {
         let Some(index) = device.index() else {
             return Ok(Stream::with_backend(
@@ -145,6 +149,9 @@ impl Stream {
     ///
     /// Host index lists are taken as they are now. The first use of a kernel, a list or staging
     /// memory may block while it is set up.
+    ///
+    /// # Errors
+    /// Those of [`Transfer::new`] and [`Stream::enqueue`].
     pub fn copy<'a>(&self, dst: impl Into<ViewMut<'a>>, src: impl Into<View<'a>>) -> Result<Event> {
         let transfer = Transfer::new(dst, src)?;
         let last = self.submit_transfer(&Plan::recent(&transfer)?, &transfer, true, |_| Ok(()))?;
@@ -153,6 +160,23 @@ impl Stream {
 
     /// Submits what [`Plan::run`] would do. For a strided copy of raw memory, this records no event
     /// and allocates nothing; [`Stream::record`] gives an event when one is wanted.
+    ///
+    /// ```
+    /// use restride::{Buffer, Device, Plan, Stream, Transfer};
+    ///
+    /// let stream = Stream::new(&Device::best()?)?;
+    /// let (mut there, input) = (stream.zeroed::<i32>(2)?, Buffer::from(vec![1, 2]));
+    /// let transfer = Transfer::new(&mut there, &input)?;
+    /// stream.enqueue(&Plan::new(&transfer)?, transfer)?;
+    /// stream.synchronize()?;
+    /// assert_eq!(there.to_vec()?, [1, 2]);
+    /// # Ok::<(), restride::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::BorrowedMemory`](crate::Error::BorrowedMemory) if nothing keeps a side alive, and
+    /// [`Error::StreamIsCapturing`](crate::Error::StreamIsCapturing). Those of [`Transfer::run`]
+    /// come from this call if they arise as the copy is set up, and otherwise from a later wait.
     pub fn enqueue<'a>(
         &self,
         plan: &Plan,
@@ -165,6 +189,9 @@ impl Stream {
 
     /// Submits a [`Batch`](crate::Batch), and gives the end of each of its groups. Its buffers count
     /// as busy until the last one.
+    ///
+    /// # Errors
+    /// Those of [`Stream::enqueue`]. Groups before the one that failed go on.
     pub fn enqueue_groups<'a>(
         &self,
         plan: &Plan,
@@ -186,13 +213,21 @@ impl Stream {
     }
 
     /// The end of all that has been submitted so far, by any means.
+    ///
+    /// # Errors
+    /// [`Error::StreamIsCapturing`](crate::Error::StreamIsCapturing), and
+    /// [`Error::Cuda`](crate::Error::Cuda) if the driver fails or the stream is a parent process's.
     pub fn record(&self) -> Result<Event> {
         self.submit(Cargo::default(), true, |_, _| Ok(()))
             .map(Event::from_submission)
     }
 
     /// Whether all that has been submitted so far, by any means, has ended. This records no event
-    /// and does not wait. A capturing stream gives an error, and its capture goes on unharmed.
+    /// and does not wait.
+    ///
+    /// # Errors
+    /// [`Error::StreamIsCapturing`](crate::Error::StreamIsCapturing), which leaves the capture
+    /// unharmed, and [`Error::Cuda`](crate::Error::Cuda) if the driver fails.
     pub fn is_idle(&self) -> Result<bool> {
         let Some(queue) = self.queue() else {
             return Ok(self.order.lock().has_settled());
@@ -202,7 +237,10 @@ impl Stream {
         Ok(unsafe { queue.main.gpu.context.driver.stream_is_idle(queue.main.raw) }?)
     }
 
-    /// Waits for all that has been submitted so far, and gives any error not yet reported.
+    /// Waits for all that has been submitted so far.
+    ///
+    /// # Errors
+    /// Those of [`Stream::record`], and any failure of the stream's work that no wait has reported.
     pub fn synchronize(&self) -> Result<()> {
         self.record()?.wait()
     }
@@ -210,6 +248,9 @@ impl Stream {
     /// Makes later work on this stream wait for `event`, and fail if it does.
     ///
     /// A GPU's stream cannot wait for a host stream, so in that case the caller does.
+    ///
+    /// # Errors
+    /// Those of [`Stream::record`].
     pub fn after(&self, event: &Event) -> Result<&Stream> {
         let awaited: Predecessors = event
             .marks
@@ -228,6 +269,9 @@ impl Stream {
 
     /// Drops `value`, on a thread of ours, once all that has been submitted so far has ended. If the
     /// stream is capturing, that cannot be known, so the value is leaked.
+    ///
+    /// # Errors
+    /// Those of [`Stream::record`].
     pub fn keep_alive(&self, value: impl Send + 'static) -> Result<()> {
         let cargo = Cargo {
             attachment: Some(Box::new(value)),
@@ -245,6 +289,9 @@ impl Stream {
     }
 
     /// `len` zeros in the device's memory, allocated and cleared in this stream's order.
+    ///
+    /// # Errors
+    /// Those of [`Buffer::zeroed`] and [`Stream::record`].
     pub fn zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let memory = self.device.memory();
         let Some(queue) = self.queue() else {

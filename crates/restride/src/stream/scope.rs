@@ -10,8 +10,7 @@ use crate::memory::{Access, Extent, Keeper, Tenure};
 use crate::{Region, RegionMut, Result};
 
 /// Runs `work`, which may lend borrowed memory to asynchronous copies, and returns when all of
-/// those have ended, even if `work` panics. A failure of a copy into that memory is returned, unless
-/// a wait has reported it.
+/// those have ended, even if `work` panics.
 ///
 /// ```
 /// use restride::{Device, Stream};
@@ -47,6 +46,9 @@ use crate::{Region, RegionMut, Result};
 ///     Ok(())
 /// });
 /// ```
+///
+/// # Errors
+/// That of `work`; or else the failure of a copy into lent memory, unless a wait has reported it.
 pub fn scope<'env, T>(
     work: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<T>,
 ) -> Result<T> {
@@ -60,7 +62,23 @@ pub fn scope<'env, T>(
     result.and_then(|value| ended.map(|()| value))
 }
 
-/// See [`scope`].
+/// Lends borrowed memory to asynchronous copies until its [`scope()`] ends.
+///
+/// ```
+/// use restride::{Device, Stream};
+///
+/// let stream = Stream::new(&Device::best()?)?;
+/// let (input, mut outputs) = ([1, 2], [[0; 2]; 3]);
+/// restride::scope(|scope| {
+///     let input = scope.lend(&input);
+///     for output in &mut outputs {
+///         stream.copy(scope.lend_mut(output), &input)?;
+///     }
+///     Ok(())
+/// })?;
+/// assert_eq!(outputs, [input; 3]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 pub struct Scope<'scope, 'env: 'scope> {
     lent: Lent,
     // Both invariant, so that a loan cannot be shortened.

@@ -29,6 +29,10 @@ impl Stream {
     /// assert_eq!(squares.to_vec()?, [0, 1, 4, 9]);
     /// # Ok::<(), restride::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::IteratorLength`], [`Error::ElementMismatch`] or [`Error::UploadToDatatype`] if the
+    /// values do not fit the destination, and those of [`Stream::enqueue`].
     pub fn upload<'a, T: Pod>(
         &self,
         dst: impl Into<ViewMut<'a>>,

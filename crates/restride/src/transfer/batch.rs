@@ -41,6 +41,23 @@ struct Shared {
 }
 
 /// Memory that several copies of one [`Batch`] can name.
+///
+/// It is a handle, from [`Batch::readable`] or [`Batch::writable`], so it can be both sides of a
+/// copy:
+///
+/// ```
+/// use restride::{Batch, Strided};
+///
+/// let mut pair = [1, 2];
+/// let all = Strided::of::<i32>(&[2])?;
+/// let mut swap = Batch::new();
+/// let memory = swap.writable(&mut pair);
+/// swap.add(memory, all.range(0, 0..1)?, memory, all.range(0, 1..2)?)?;
+/// swap.add(memory, all.range(0, 1..2)?, memory, all.range(0, 0..1)?)?;
+/// swap.finish()?.run()?;
+/// assert_eq!(pair, [2, 1]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct BatchMemory {
     batch: u64,
@@ -97,6 +114,11 @@ impl<'a> Batch<'a> {
     }
 
     /// Adds a copy to `dst` in `dst_memory` from `src` in `src_memory`.
+    ///
+    /// # Errors
+    /// [`Error::NotInBatch`] if a memory is another batch's, or the destination's is not writable.
+    /// Also those of [`ViewMut::new`](crate::ViewMut::new), [`View::new`](crate::View::new) and
+    /// [`Transfer::new`]. The batch is then unchanged.
     pub fn add(
         &mut self,
         dst_memory: BatchMemory,
@@ -125,7 +147,8 @@ impl<'a> Batch<'a> {
         Checked::new(side, shared.extent.clone(), shared.scalar, selection)
     }
 
-    /// Adds the copies of a transfer, which may accumulate or convert.
+    /// Adds the copies of a transfer, which may accumulate or convert. They all join the current
+    /// group.
     pub fn push(&mut self, transfer: Transfer<'a>) {
         let first = self.pairs.len();
         match transfer.pairs {
@@ -144,6 +167,9 @@ impl<'a> Batch<'a> {
     }
 
     /// Checks the copies against each other.
+    ///
+    /// # Errors
+    /// [`Error::DestinationsOverlap`] if two destinations may share a byte.
     pub fn finish(mut self) -> Result<Transfer<'a>> {
         let last_is_open = self
             .pairs

@@ -23,6 +23,21 @@ use crate::{Error, Memory, Plan, Reduction, RegionMut, Result, Selection, Side, 
 /// Bytes are moved, never converted, and nothing outside the destination's layout is written. Each
 /// thread keeps its latest plans, so repeating a copy plans nothing, and a small copy of contiguous
 /// bytes or of a datatype on the host needs no plan at all.
+///
+/// ```
+/// use restride::{Strided, View, ViewMut, copy};
+///
+/// let interleaved: [u8; 6] = [10, 20, 30, 11, 21, 31];
+/// let mut planes = [0_u8; 6];
+/// let by_channel = Strided::of::<u8>(&[2, 3])?.permute(&[1, 0])?;
+/// let dense = Strided::of::<u8>(by_channel.shape())?;
+/// copy(ViewMut::new(&mut planes, dense)?, View::new(&interleaved, by_channel)?)?;
+/// assert_eq!(planes, [10, 11, 20, 21, 30, 31]);
+/// # Ok::<(), restride::Error>(())
+/// ```
+///
+/// # Errors
+/// Those of [`Transfer::new`], before any byte moves, and then those of [`Transfer::run`].
 #[inline(always)]
 pub fn copy<'a>(dst: impl Into<ViewMut<'a>>, src: impl Into<View<'a>>) -> Result<()> {
     let (dst, src) = (dst.into(), src.into());
@@ -50,6 +65,9 @@ fn copy_by_plan<'a>(dst: ViewMut<'a>, src: View<'a>) -> Result<()> {
 /// assert_eq!(x, [0, 0, 1, 2, 4, 4, 5, 6]);
 /// # Ok::<(), restride::Error>(())
 /// ```
+///
+/// # Errors
+/// Those of [`Transfer::within`], before any byte moves, and then those of [`Transfer::run`].
 pub fn copy_within<'a>(
     memory: impl Into<RegionMut<'a>>,
     dst: impl Into<Selection<'a>>,
@@ -58,8 +76,21 @@ pub fn copy_within<'a>(
     Transfer::within(memory, dst, src)?.run()
 }
 
-/// A copy, or a [`Batch`] of them, that has been validated but not yet run: what a [`Plan`] is made
-/// from and run on.
+/// A copy, or a [`Batch`] of them, that has been validated but not yet run.
+///
+/// It is the way to accumulate or convert, and what a [`Plan`] is made from and run on. It borrows
+/// its memory, and can run any number of times.
+///
+/// ```
+/// use restride::{Reduction, Transfer};
+///
+/// let mut totals = [0, 0];
+/// let mut add = Transfer::new(&mut totals, &[1, 2])?.accumulate(Reduction::Sum)?;
+/// add.run()?;
+/// add.run()?;
+/// assert_eq!(totals, [2, 4]);
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "a transfer copies nothing until it is run"]
 pub struct Transfer<'a> {
@@ -107,11 +138,18 @@ impl DerefMut for Pairs<'_> {
 
 impl<'a> Transfer<'a> {
     /// What [`copy`] would run.
+    ///
+    /// # Errors
+    /// [`Error::ShapeMismatch`] or [`Error::ElementMismatch`] if two arrays differ, and
+    /// [`Error::SizeMismatch`] if a datatype differs from its other side.
     pub fn new(dst: impl Into<ViewMut<'a>>, src: impl Into<View<'a>>) -> Result<Transfer<'a>> {
         Pair::new([dst.into().0, src.into().0]).map(Transfer::of)
     }
 
     /// What [`copy_within`] would run.
+    ///
+    /// # Errors
+    /// Those of [`ViewMut::new`], [`View::new`] and [`Transfer::new`].
     pub fn within(
         memory: impl Into<RegionMut<'a>>,
         dst: impl Into<Selection<'a>>,
@@ -142,6 +180,11 @@ impl<'a> Transfer<'a> {
     /// assert_eq!(out, [1.0, 2.0, 255.0]);
     /// # Ok::<(), restride::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::NoSingleScalar`], [`Error::SplitScalar`] or [`Error::BadConversion`] if a side does
+    /// not hold whole numbers of one type that converts. Also those of [`Transfer::new`], with
+    /// sizes counted in numbers.
     pub fn converting(
         dst: impl Into<ViewMut<'a>>,
         src: impl Into<View<'a>>,
@@ -161,6 +204,12 @@ impl<'a> Transfer<'a> {
     /// assert_eq!(totals, [11, 22]);
     /// # Ok::<(), restride::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::BadReduction`] if the reduction does not apply to the numbers;
+    /// [`Error::NoSingleScalar`], [`Error::ScalarMismatch`], [`Error::SplitScalar`] or
+    /// [`Error::ScalarsOutOfStep`] if the sides' numbers do not pair up; and
+    /// [`Error::AccumulatingConversion`] if it converts.
     pub fn accumulate(mut self, reduction: Reduction) -> Result<Transfer<'a>> {
         if self
             .pairs
@@ -178,13 +227,22 @@ impl<'a> Transfer<'a> {
         Ok(self)
     }
 
-    /// The kinds of memory that validation found for each copy: the destination's, then the source's.
+    /// The kinds of memory of each copy, in the order that they were added: the destination's, then
+    /// the source's. A slice counts as pinned only if it is, and its other side is on a GPU.
     pub fn memories(&self) -> impl Iterator<Item = [Memory; 2]> {
         let ends = self.pairs.iter().map(|pair| pair.terms.ends);
         ends.map(|ends| ends.map(|end| end.memory))
     }
 
     /// Runs it, and returns when that is done.
+    ///
+    /// # Errors
+    /// - [`Error::OutOfMemory`] if there is no room for staging memory or a temporary.
+    /// - [`Error::BadIndex`] or [`Error::RepeatedIndex`] from a list in device memory.
+    /// - [`Error::Cuda`] if the driver or NVRTC fails. Part of the destination may have been
+    ///   written.
+    /// - [`Error::File`] if the [tuning file](crate::Tuning::current) is bad.
+    /// - The error of an asynchronous write to one of its buffers, if no wait has reported that.
     pub fn run(&mut self) -> Result<()> {
         match &self.pairs[..] {
             [pair] if unplanned::run(pair)? => Ok(()),

@@ -5,6 +5,15 @@ use std::ops::RangeInclusive;
 use crate::{DeviceInfo, Error, Result};
 
 /// What a tuning size measures. That gives it a default, and a limit on each device.
+///
+/// ```
+/// use restride::{SizeClass, Tuning};
+///
+/// let mut tuning = Tuning::default();
+/// tuning.set_default(SizeClass::Block, 128)?;
+/// assert!(tuning.sizes().any(|size| size == ("rows_block", SizeClass::Block, 128)));
+/// # Ok::<(), restride::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum SizeClass {

@@ -35,13 +35,17 @@ impl Tuning {
     /// The tuning in force: the last one installed, or else that of the user's file.
     ///
     /// The file is the one that `RESTRIDE_TUNING` names (none, if that is empty), or else
-    /// `restride/tuning.toml` in the user's configuration folder, if it exists. It is read once. If
-    /// it is bad, this and every call that plans a copy or builds a program fails.
+    /// `restride/tuning.toml` in the user's configuration folder, if it exists. It is read once.
+    ///
+    /// # Errors
+    /// Those of [`Tuning::from_file`]. Every call that plans a copy or builds a program then fails
+    /// too, until the file is mended or a tuning is installed.
     pub fn current() -> Result<Tuning> {
         Ok(current()?.tuning.clone())
     }
 
-    /// Where [`Tuning::current`] looks for the user's file, whether or not one is there.
+    /// Where [`Tuning::current`] looks for the user's file, whether or not one is there. There is
+    /// no such place if `RESTRIDE_TUNING` is empty or the user has no home folder.
     pub fn file_path() -> Option<PathBuf> {
         match std::env::var_os(FILE_VARIABLE) {
             Some(path) => (!path.is_empty()).then(|| path.into()),

@@ -28,6 +28,10 @@ impl Tuning {
     /// [programs.scale]  # those that the program "scale" declares
     /// BLOCK = 512
     /// ```
+    ///
+    /// # Errors
+    /// [`Error::File`] if it cannot be read, has a later version, or has an unknown name or a bad
+    /// value.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Tuning> {
         let path = path.as_ref();
         let read = || parse(&std::fs::read_to_string(path)?);

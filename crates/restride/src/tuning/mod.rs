@@ -38,6 +38,10 @@ pub struct Tuning {
 impl Tuning {
     /// Sets one of the library's sizes or, with a name of the form `program.SIZE`, one of a
     /// program's. The latter is checked against its declaration when the program is built.
+    ///
+    /// # Errors
+    /// [`Error::UnknownSize`], which lists the library's sizes; [`Error::BadSize`]; or
+    /// [`Error::BadName`].
     pub fn set(&mut self, name: &str, value: usize) -> Result<&mut Tuning> {
         if let Some((program, size)) = name.split_once('.') {
             check_identifier(program)?;
@@ -50,6 +54,9 @@ impl Tuning {
     }
 
     /// Sets the value of every size in `class` that is not set and has no default of its own.
+    ///
+    /// # Errors
+    /// [`Error::BadSize`] for 0, which only a threshold may be.
     pub fn set_default(&mut self, class: SizeClass, value: usize) -> Result<&mut Tuning> {
         Size::new(class.name(), class, None).check(value)?;
         self.defaults.insert(class, value);

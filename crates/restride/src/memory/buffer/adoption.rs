@@ -14,6 +14,10 @@ impl<T: Pod> Buffer<T> {
     /// The `len` elements at `address`, of whichever kind [`Memory::of`] finds. They are neither
     /// copied nor ever freed.
     ///
+    /// # Errors
+    /// [`Error::Misaligned`], [`Error::Layout`] if the size overflows, and those of
+    /// [`Region::from_raw_parts`](crate::Region::from_raw_parts).
+    ///
     /// # Safety
     /// The elements are initialised, and earlier work on them has ended. They stay allocated, and
     /// nothing else writes them or reads what this buffer writes, until the buffer is no longer

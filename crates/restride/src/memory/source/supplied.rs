@@ -19,6 +19,31 @@ static ALLOCATOR: RwLock<Option<Arc<dyn ScratchAllocator>>> = RwLock::new(None);
 /// Both methods are called on any thread, with the GPU's primary context current. They should not
 /// panic, copy with this library, or wait for the GPU.
 ///
+/// ```
+/// use std::{ptr::NonNull, sync::Arc};
+/// use restride::{Pool, ScratchAllocator};
+/// # mod framework {
+/// #     pub fn allocate(_: u32, _: usize) -> *mut u8 { std::ptr::null_mut() }
+/// #     pub unsafe fn free(_: u32, _: *mut u8) {}
+/// # }
+///
+/// struct Framework;
+///
+/// // SAFETY: the framework's memory is ready on every stream, and is ours until it is freed.
+/// unsafe impl ScratchAllocator for Framework {
+///     fn allocate(&self, gpu: u32, bytes: usize) -> Option<NonNull<u8>> {
+///         NonNull::new(framework::allocate(gpu, bytes))
+///     }
+///
+///     unsafe fn free(&self, gpu: u32, address: NonNull<u8>, _bytes: usize) {
+///         // SAFETY: the address came from the framework.
+///         unsafe { framework::free(gpu, address.as_ptr()) }
+///     }
+/// }
+///
+/// Pool::set_scratch_allocator(Some(Arc::new(Framework)));
+/// ```
+///
 /// # Safety
 /// What `allocate` returns is at least `bytes` of memory that the GPU's primary context can use at
 /// once on any stream, and that nothing else touches until it is passed to `free`.
