@@ -37,11 +37,12 @@ pub(super) unsafe fn run(
     binding: &Binding,
     staging: &Staging,
 ) -> Result<()> {
-    if staged.chunks.count() * staged.parts == 1 {
+    let is_upload = staged.legs(0)[0][0].step.gpu().is_none();
+    // A lone download's threads can wake while it crosses the link.
+    if staged.chunks.count() == 1 && (is_upload || staged.threads == 1) {
         // SAFETY: as the caller promises.
         return unsafe { run_alone(gpu, staged, binding, staging) };
     }
-    let _current = gpu.context.enter()?;
     // Transfers with no kernels between them get a single stream. Given two, the GPU would empty
     // one before it turned to the other, and so deliver chunks out of order.
     let streams = (0..staging.scratch_count().max(1))
@@ -56,7 +57,7 @@ pub(super) unsafe fn run(
         staged,
         binding,
         staging,
-        is_upload: staged.legs(0)[0][0].step.gpu().is_none(),
+        is_upload,
         chunks: staged.chunks.count(),
         lines: streams.iter().map(line).map(Mutex::new).collect(),
         slots: (0..staging.slot_count()).map(|_| Slot::default()).collect(),
@@ -77,7 +78,7 @@ pub(super) unsafe fn run(
     ends.fold(outcome, Result::and)
 }
 
-/// A small copy has nothing to overlap, and so needs no events.
+/// One leg after the other, with no events.
 ///
 /// # Safety
 /// As for [`run`], and there is one chunk.
@@ -97,12 +98,7 @@ unsafe fn run_alone(
         };
         if hops[0].step.gpu().is_none() {
             // SAFETY: as the caller promises, and the leg before has ended.
-            unsafe {
-                leg.run_on_cpu(Part {
-                    number: 0,
-                    parts: 1,
-                })
-            };
+            unsafe { leg.run_on_cpu(None) };
             return Ok(());
         }
         // SAFETY: the same, and the work ends within the call.
@@ -172,7 +168,6 @@ impl Pipeline<'_> {
     /// As for [`run`]. Exactly one caller `is_first`, and the lines end before the memory does.
     unsafe fn work(&self, is_first: bool) -> Result<()> {
         let (parts, ring) = (self.staged.parts, self.slots.len());
-        let _current = self.gpu.context.enter()?;
         if is_first && !self.is_upload {
             // SAFETY: as the caller promises, and no slot has been used.
             (0..ring.min(self.chunks)).try_for_each(|chunk| unsafe { self.hand_over(chunk) })?;
@@ -184,7 +179,10 @@ impl Pipeline<'_> {
                 return Ok(());
             }
             // SAFETY: as the caller promises. The slot is this chunk's, and a part has one claim.
-            unsafe { self.leg(chunk, true).run_on_cpu(Part { number, parts }) };
+            unsafe {
+                self.leg(chunk, true)
+                    .run_on_cpu(Some(Part { number, parts }))
+            };
             let ended = self.slot(chunk).parts_ended.fetch_add(1, AcqRel) + 1;
             let gpus_chunk = if self.is_upload { chunk } else { chunk + ring };
             if ended.is_multiple_of(parts) && gpus_chunk < self.chunks {
@@ -197,8 +195,9 @@ impl Pipeline<'_> {
     /// Enqueues the GPU's leg of `chunk`, and announces the CPU's next use of its slot.
     ///
     /// # Safety
-    /// As for [`Pipeline::work`]. The context is current, and nothing else uses the slot.
+    /// As for [`Pipeline::work`]. Nothing else uses the slot.
     unsafe fn hand_over(&self, chunk: usize) -> Result<()> {
+        let _current = self.gpu.context.enter()?;
         let line = self.lines[chunk % self.lines.len()].lock();
         // SAFETY: as the caller promises, and the line's order keeps its scratch's users apart.
         unsafe { self.leg(chunk, false).enqueue(self.gpu, line.raw) }?;

@@ -87,12 +87,12 @@ impl Leg<'_> {
     /// # Safety
     /// The leg is the CPU's, the binding is valid, the berth is this chunk's for now, and nothing
     /// else runs the same part.
-    pub unsafe fn run_on_cpu(&self, part: Part) {
+    pub unsafe fn run_on_cpu(&self, part: Option<Part>) {
         // The CPU's leg is a single hop.
         let hop = &self.hops[0];
         let binding = self.binding.for_hop(hop, &self.chunk, self.berth);
         // SAFETY: as the caller promises; no other chunk names these destination bytes.
-        unsafe { binding.run_part_on_cpu(&hop.step, Some(part)) };
+        unsafe { binding.run_part_on_cpu(&hop.step, part) };
     }
 
     /// # Safety

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::ptr;
 
 use super::kernel_model;
+use crate::cpu::Part;
 use crate::memory::Extent;
 use crate::packed::Member;
 use crate::plan::{Drive, Engine, Readers, Route, Step};
@@ -69,7 +70,7 @@ impl World {
         let mut world = self.clone();
         match route {
             Route::Empty => {}
-            Route::Direct(step) => self.step(step, binding),
+            Route::Direct(step) => self.step(step, binding, None),
             Route::Staged(staged) => {
                 let mut place = |memory, count: usize| {
                     world.add(memory, &vec![0xee; count.min(1) * staged.chunk_bytes])
@@ -82,6 +83,8 @@ impl World {
                     slot: slot.as_ptr().addr(),
                     scratch: scratch.as_ptr().addr(),
                 };
+                // Cases are too small to be planned in several parts.
+                let parts = (staged.parts > 0).then_some(staged.parts + 2);
                 // Backwards, since chunks may run in any order.
                 for chunk in (0..staged.chunks.count())
                     .rev()
@@ -90,7 +93,7 @@ impl World {
                     for (leg, first) in staged.legs(chunk.shape).into_iter().zip(staged.legs(0)) {
                         for hop in leg {
                             assert_eq!(hop.step.gpu(), first[0].step.gpu(), "a leg has one actor");
-                            world.step(&hop.step, &binding.for_hop(hop, &chunk, berth));
+                            world.step(&hop.step, &binding.for_hop(hop, &chunk, berth), parts);
                         }
                     }
                 }
@@ -105,7 +108,7 @@ impl World {
                     .iter()
                     .zip(binding.through(temporary.as_ptr().addr()))
                 {
-                    world.step(half, &binding);
+                    world.step(half, &binding, None);
                 }
             }
         }
@@ -145,7 +148,11 @@ impl World {
         outcome
     }
 
-    fn step(&self, step: &Step, binding: &Binding) {
+    /// The CPU runs its steps whole, or in this many `parts`.
+    fn step(&self, step: &Step, binding: &Binding, parts: Option<usize>) {
+        let parts = (0..parts.unwrap_or(1))
+            .rev()
+            .map(|number| parts.map(|parts| Part { number, parts }));
         let index = |slot: u8, at| entry(&binding.lists[usize::from(slot)], at) as isize;
         let at = |side: Side, offset| binding.addresses[side as usize].wrapping_add_signed(offset);
         let run = step.nest.run;
@@ -182,7 +189,7 @@ impl World {
             }),
             Engine::CpuPass(_) => {
                 // SAFETY: the tables name bytes of live buffers, and the tests check all of those.
-                unsafe { binding.run_on_cpu(step) }
+                parts.for_each(|part| unsafe { binding.run_part_on_cpu(step, part) });
             }
             Engine::GpuPass { gpu, twin, .. } => {
                 let starts = binding.starts(step);
@@ -198,7 +205,7 @@ impl World {
                     self.check_access(None, at(Side::Source, from), run);
                 });
                 // SAFETY: every run was just seen to lie in a live buffer.
-                unsafe { binding.run_on_cpu(step) };
+                parts.for_each(|part| unsafe { binding.run_part_on_cpu(step, part) });
             }
         }
     }

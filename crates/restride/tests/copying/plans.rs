@@ -120,3 +120,13 @@ fn dense_pinned_bytes_cross_before_they_are_scattered() {
         assert_eq!(said.route, route);
     }
 }
+
+#[test]
+fn dense_pinned_bytes_that_start_unaligned_are_written_by_the_copy_engine() {
+    let thirds = ints(&[1 << 21, 3]).range(1, 0..1).unwrap();
+    for (offset, route) in [(0, "link kernel"), (24, "device scratch")] {
+        let dense = Strided::new(4, thirds.shape(), &[4, 4], offset).unwrap();
+        let said = explain(Memory::Pinned, dense, GPU, &thirds).unwrap();
+        assert_eq!(said.route, route);
+    }
+}

@@ -58,6 +58,23 @@ mod on_gpu {
 
     #[test]
     #[ignore = "needs a GPU"]
+    fn downloads_go_round_a_bounded_ring_or_what_a_cap_leaves() {
+        let _turn = turn();
+        let values: Vec<u32> = (0..MIB as u32).collect();
+        let src = Buffer::from_slice(GPU, &values).unwrap();
+        for (cap, staging) in [(None, 48 * MIB), (Some(20 * MIB), 16 * MIB)] {
+            pool(Memory::Pinned).trim();
+            pool(Memory::Pinned).set_cap(cap);
+            for _ in 0..30 {
+                assert!(src.to_vec().unwrap() == values);
+            }
+            let tags = pool(Memory::Pinned).statistics_by_tag();
+            assert_eq!(tags[Pool::SCRATCH_TAG].live, staging);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
     fn staged_copies_share_what_tight_caps_leave() {
         let _turn = turn();
         let mut buffers = [(); 4].map(|()| destination());
