@@ -1,9 +1,10 @@
-//! A base class that exports the buffer of whatever its `_buffer()` returns.
+//! A base class that exports the buffer of the `memoryview` that its `_buffer()` returns.
 //!
-//! Python 3.10 has this slot and `PyObject_GetBuffer` just as the stable ABI of 3.11 does, but PyO3
-//! leaves them out for it. The view is only passed along, so its layout does not matter here.
+//! The buffer functions joined the stable ABI in Python 3.11, so none is called. Only the slot is
+//! used, which 3.10 has with the same number and meaning.
 
 use std::ffi::{c_int, c_void};
+use std::mem;
 use std::ptr::null_mut;
 
 use pyo3::ffi;
@@ -11,26 +12,33 @@ use pyo3::prelude::*;
 
 const GET_BUFFER_SLOT: c_int = 1;
 
-unsafe extern "C" {
-    fn PyObject_GetBuffer(exporter: *mut ffi::PyObject, view: *mut c_void, flags: c_int) -> c_int;
+type GetBuffer = unsafe extern "C" fn(*mut ffi::PyObject, *mut Buffer, c_int) -> c_int;
+
+/// The start of `Py_buffer`.
+#[repr(C)]
+struct Buffer {
+    _data: *mut c_void,
+    owner: *mut ffi::PyObject,
 }
 
 unsafe extern "C" fn get_buffer(
     this: *mut ffi::PyObject,
-    view: *mut c_void,
+    view: *mut Buffer,
     flags: c_int,
 ) -> c_int {
-    // SAFETY: Python calls a slot with its lock held and a live object. The view that is filled
-    // owns a reference to the real exporter, which is the one that will release it.
-    unsafe {
+    // SAFETY: Python calls a slot with its lock held, a live object and a view to fill.
+    let exporter = unsafe {
+        (*view).owner = null_mut();
+        let py = Python::assume_attached();
         let exporter = ffi::PyObject_CallMethod(this, c"_buffer".as_ptr(), null_mut());
-        if exporter.is_null() {
-            return -1;
-        }
-        let status = PyObject_GetBuffer(exporter, view, flags);
-        ffi::Py_DECREF(exporter);
-        status
-    }
+        Bound::from_owned_ptr_or_opt(py, exporter)
+    };
+    // SAFETY: a memoryview has this slot. The view that it fills owns a reference to it, so it is
+    // also the one that releases the view.
+    exporter.map_or(-1, |exporter| unsafe {
+        let slot = ffi::PyType_GetSlot(exporter.get_type_ptr(), GET_BUFFER_SLOT);
+        mem::transmute::<*mut c_void, GetBuffer>(slot)(exporter.as_ptr(), view, flags)
+    })
 }
 
 pub fn class(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {

@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import hashlib
 import mmap
 import sys
 from types import SimpleNamespace
@@ -202,3 +203,12 @@ def test_own_arrays_are_sliced_and_reshaped_as_numpys_are(memory):
         own.T.reshape(-1)
     with pytest.raises(IndexError):
         own[4]
+
+
+def test_a_buffer_that_cannot_be_given_is_a_buffer_error():
+    own = restride.empty((2, 3), "u1", "pageable")
+    with pytest.raises(BufferError, match="contiguous"):
+        hashlib.sha256(own.T)
+    with pytest.raises(BufferError, match="datetime64"):
+        memoryview(restride.empty(1, "M8[s]", "pageable"))
+    assert hashlib.sha256(own).digest() == hashlib.sha256(own.numpy()).digest()

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, SupportsIndex
 
@@ -142,10 +143,12 @@ class Array(_native.RawArray, _native.BufferExporter):
             array._hand_over(stream or _LEGACY_STREAM)
         return array._capsule(max_version is not None and max_version[0] >= 1, array is not self)
 
-    def _buffer(self) -> np.ndarray[Any, Any]:
-        if not hasattr(self, "__array_interface__"):
-            raise BufferError(f"{self!r} has no buffer")
-        return self.numpy()
+    def _buffer(self) -> memoryview:
+        # NumPy refuses with `ValueError`, where the protocol wants `BufferError`.
+        with suppress(ValueError):
+            if hasattr(self, "__array_interface__"):
+                return self.numpy().data
+        raise BufferError(f"{self!r} has no buffer")
 
     def _interface(self, dtype: np.dtype[Any]) -> dict[str, Any]:
         return {
