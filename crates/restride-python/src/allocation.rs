@@ -9,7 +9,7 @@ use restride::{Buffer, Memory, Strided};
 
 use crate::array::{Array, RawArray};
 use crate::element::Element;
-use crate::error::{OrRaise, unlocked};
+use crate::error::{OrRaise, keeping_exception, unlocked};
 use crate::integer::{Count, counts};
 use crate::order::Order;
 use crate::stream::{self, DeviceChoice};
@@ -53,12 +53,8 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         if self.memory != Memory::Pageable && *self.is_exported.get_mut() {
-            Python::try_attach(|py| {
-                let unwinding = PyErr::take(py);
-                // It fails where no work can be running: in a forked child, or at exit.
-                let _ = self.outlast_current_streams(py);
-                unwinding.into_iter().for_each(|error| error.restore(py));
-            });
+            // It fails where no work can be running: in a forked child, or at exit.
+            keeping_exception(|py| drop(self.outlast_current_streams(py)));
         }
     }
 }

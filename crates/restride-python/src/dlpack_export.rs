@@ -90,7 +90,10 @@ fn tensor(array: &Array, [shape, strides]: &mut [Vec<i64>; 2]) -> PyResult<DLTen
         None => (DLDeviceType::CPU, 0),
     };
     Ok(DLTensor {
-        data: ptr::with_exposed_provenance_mut(array.address()),
+        data: match array.layout.bytes() {
+            0 => ptr::null_mut(),
+            _ => ptr::with_exposed_provenance_mut(array.address()),
+        },
         device: DLDevice {
             device_type,
             device_id,
@@ -126,8 +129,14 @@ fn wrap<'py, Managed>(
 /// # Safety
 /// `managed` is from [`wrap`], and is not used again. Any thread may call.
 unsafe extern "C" fn delete<Managed>(managed: *mut Managed) {
-    // SAFETY: as the caller promises. Once the interpreter is gone, the export is leaked.
-    Python::try_attach(|_| drop(unsafe { Box::from_raw(managed.cast::<Export<Managed>>()) }));
+    // Once the interpreter is gone, the export is leaked.
+    // SAFETY: as the caller promises. PyO3 takes the lock for held if a call of ours is further up
+    // this stack, but PyTorch releases it to free a tensor, so it is taken here in any case.
+    Python::try_attach(|_| unsafe {
+        let state = ffi::PyGILState_Ensure();
+        drop(Box::from_raw(managed.cast::<Export<Managed>>()));
+        ffi::PyGILState_Release(state);
+    });
 }
 
 unsafe extern "C" fn delete_if_unused<Managed>(capsule: *mut ffi::PyObject) {

@@ -59,6 +59,16 @@ pub fn unlocked<T: Send>(py: Python<'_>, work: impl Send + FnOnce() -> PyResult<
         })
 }
 
+/// For a destructor, which may run while an exception is on its way. Once the interpreter is gone,
+/// `work` is left undone.
+pub fn keeping_exception(work: impl FnOnce(Python<'_>)) {
+    Python::try_attach(|py| {
+        let unwinding = PyErr::take(py);
+        work(py);
+        unwinding.into_iter().for_each(|error| error.restore(py));
+    });
+}
+
 pub fn wrong_type(object: &Bound<'_, PyAny>, expected: &str) -> PyErr {
     match object.get_type().name() {
         Ok(name) => PyTypeError::new_err(format!("expected {expected}, not {name}")),

@@ -94,6 +94,19 @@ def test_a_plan_keeps_the_storage_that_a_tensor_gives_up(torch, place):
     assert out.all()
 
 
+def test_the_package_may_be_the_last_to_hold_a_tensor_over_its_own_memory(torch, memory):
+    if memory in ("device", "managed") and not torch.cuda.is_available():
+        pytest.skip("needs a PyTorch with CUDA")
+    own, out = restride.empty(4, "f4", memory), np.zeros(4, "f4")
+    own[...] = 1
+    assert torch.from_dlpack(own[:0]).shape == (0,)
+    plan = restride.plan([(out, torch.from_dlpack(own))])
+    event = plan.run_async()
+    del own, plan
+    event.wait()
+    assert out.all()
+
+
 def test_a_tensor_is_an_index_list(torch, place):
     table, out = place(torch.arange(12.0).reshape(4, 3)), place(torch.zeros(2, 3))
     for index in torch.tensor([3, 1]), torch.tensor([3, 1], dtype=torch.uint8):

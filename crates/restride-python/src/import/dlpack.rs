@@ -1,120 +1,88 @@
-//! DLPack: its capsules, and its table of C functions.
+//! DLPack's tensors and capsules.
 
-use std::ffi::c_int;
-use std::mem::MaybeUninit;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::slice;
 
 use dlpark::DlpackFlags;
-use dlpark::ffi::{
-    DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DLPackExchangeAPI, DLTensor,
-};
+use dlpark::ffi::{DLDeviceType, DLManagedTensor, DLManagedTensorVersioned, DLTensor};
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyType};
+use pyo3::types::PyCapsule;
 use smallvec::SmallVec;
 
 use crate::array::Array;
 use crate::dlpack_export::{LEGACY_NAME, VERSION, VERSIONED_NAME};
 use crate::element::Element;
+use crate::error::{as_tuple, keeping_exception};
 use crate::order::Home;
 use crate::stream;
 
-/// A framework's `__dlpack_c_exchange_api__`.
-#[derive(Clone, Copy)]
-pub struct Exchange(&'static DLPackExchangeAPI);
-
-// SAFETY: the table is constant, and its functions are only called with the interpreter lock.
-unsafe impl Send for Exchange {}
-// SAFETY: as above.
-unsafe impl Sync for Exchange {}
-
-impl Exchange {
-    pub fn of(class: &Bound<'_, PyType>) -> PyResult<Option<Exchange>> {
-        let table = class
-            .getattr_opt("__dlpack_c_exchange_api__")?
-            .and_then(|capsule| {
-                let capsule = capsule.cast::<PyCapsule>().ok()?;
-                capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()
-            });
-        // SAFETY: by the protocol, the table lasts as long as the process, and starts with its version.
-        let table = table.map(|table| unsafe { table.cast::<DLPackExchangeAPI>().as_ref() });
-        let is_usable = |table: &&DLPackExchangeAPI| {
-            table.header.version.major == VERSION.major
-                && table.managed_tensor_from_py_object_no_sync.is_some()
-        };
-        Ok(table.filter(is_usable).map(Exchange))
-    }
-
-    /// For a framework whose objects keep their memory, and are never read-only.
-    pub(super) fn read_borrowing(self, object: &Bound<'_, PyAny>) -> PyResult<Array> {
-        let Some(describe) = self.0.dltensor_from_py_object_no_sync else {
-            return self.read_owning(object);
-        };
-        let mut tensor = MaybeUninit::uninit();
-        // SAFETY: the object is of the table's type. The description is valid until Python runs.
-        unsafe {
-            check(
-                object.py(),
-                describe(object.as_ptr().cast(), tensor.as_mut_ptr()),
-            )?;
-            read_tensor(tensor.assume_init_ref(), object.clone().unbind())
-        }
-    }
-
-    pub(super) fn read_owning(self, object: &Bound<'_, PyAny>) -> PyResult<Array> {
-        let (py, mut managed) = (object.py(), ptr::null_mut());
-        if let Some(export) = self.0.managed_tensor_from_py_object_no_sync {
-            // SAFETY: the object is of the table's type.
-            check(py, unsafe { export(object.as_ptr().cast(), &mut managed) })?;
-        }
-        let nothing = || PyBufferError::new_err("the array's framework exported nothing");
-        let managed = NonNull::new(managed).ok_or_else(nothing)?;
-        let owner = Py::new(py, Managed(managed))?.into_any();
-        // SAFETY: the owner keeps the tensor.
-        let array = unsafe { read_versioned(managed.as_ref(), owner) }?;
-        Ok(Array {
-            home: Home::Exchange(self),
-            ..array
-        })
-    }
-
-    pub fn current_stream(self, py: Python<'_>, gpu: u32) -> PyResult<usize> {
-        let mut stream = ptr::null_mut();
-        if let Some(current) = self.0.current_work_stream {
-            // SAFETY: the output is a local.
-            check(py, unsafe {
-                current(DLDeviceType::CUDA, gpu as i32, &mut stream)
-            })?;
-        }
-        Ok(stream.expose_provenance())
-    }
+/// A tensor that its producer has handed over.
+pub(super) enum Managed {
+    Versioned(NonNull<DLManagedTensorVersioned>),
+    Legacy(NonNull<DLManagedTensor>),
 }
 
-fn check(py: Python<'_>, status: c_int) -> PyResult<()> {
-    match status {
-        0 => Ok(()),
-        _ => Err(PyErr::fetch(py)),
-    }
-}
-
-/// Owns a tensor that came without a capsule.
-#[pyclass(frozen, module = "restride._native")]
-struct Managed(NonNull<DLManagedTensorVersioned>);
-
-// SAFETY: DLPack lets any thread call a deleter, and nothing else is done through the pointer.
+// SAFETY: DLPack lets any thread call a deleter, and the rest is only read.
 unsafe impl Send for Managed {}
 // SAFETY: as above.
 unsafe impl Sync for Managed {}
 
+#[pyclass(frozen, module = "restride._native")]
+struct TensorOwner {
+    _tensor: Managed,
+}
+
+impl Managed {
+    /// # Safety
+    /// The tensor is ours, and is as DLPack specifies for the version that it states.
+    pub unsafe fn read(self, py: Python<'_>) -> PyResult<Array> {
+        // SAFETY: as the caller promises. Every version starts with its number.
+        let (tensor, flags) = unsafe {
+            match self {
+                Managed::Legacy(managed) => (&managed.as_ref().dl_tensor, DlpackFlags::empty()),
+                Managed::Versioned(managed) => {
+                    let major = (*managed.as_ptr()).version.major;
+                    if major != VERSION.major {
+                        let message = format!("cannot read DLPack {major}");
+                        return Err(PyBufferError::new_err(message));
+                    }
+                    (&managed.as_ref().dl_tensor, managed.as_ref().flags)
+                }
+            }
+        };
+        if flags.contains(DlpackFlags::IS_SUBBYTE_TYPE_PADDED) && tensor.dtype.bits < 8 {
+            let bits = tensor.dtype.bits;
+            let message = format!("cannot copy DLPack's padded types of {bits} bits");
+            return Err(PyTypeError::new_err(message));
+        }
+        let owner = Py::new(py, TensorOwner { _tensor: self })?.into_any();
+        Ok(Array {
+            // Writing to a copy would not reach the array.
+            is_read_only: flags.intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED),
+            // SAFETY: the owner keeps the tensor.
+            ..unsafe { read_tensor(tensor, owner) }?
+        })
+    }
+}
+
 impl Drop for Managed {
     fn drop(&mut self) {
         // SAFETY: the tensor is ours, and every version has its deleter in this place.
-        unsafe {
-            if let Some(delete) = self.0.as_ref().deleter {
-                delete(self.0.as_ptr());
+        keeping_exception(|_| unsafe {
+            match *self {
+                Managed::Versioned(managed) => {
+                    if let Some(delete) = (*managed.as_ptr()).deleter {
+                        delete(managed.as_ptr());
+                    }
+                }
+                Managed::Legacy(managed) => {
+                    if let Some(delete) = managed.as_ref().deleter {
+                        delete(managed.as_ptr());
+                    }
+                }
             }
-        }
+        });
     }
 }
 
@@ -139,39 +107,31 @@ pub fn read(object: &Bound<'_, PyAny>) -> PyResult<Array> {
     Ok(array)
 }
 
-/// The capsule is left unconsumed and kept, so its producer's destructor frees the tensor.
+/// Takes the tensor out of the capsule, whose new name tells its destructor so.
 pub fn read_capsule(object: &Bound<'_, PyAny>) -> PyResult<Array> {
-    let (capsule, owner) = (object.cast::<PyCapsule>()?, object.clone().unbind());
-    if capsule.is_valid_checked(Some(VERSIONED_NAME)) {
-        let managed = capsule.pointer_checked(Some(VERSIONED_NAME))?;
-        // SAFETY: the name says what the capsule owns.
-        return unsafe { read_versioned(managed.cast().as_ref(), owner) };
+    let capsule = object.cast::<PyCapsule>()?;
+    let is_versioned = capsule.is_valid_checked(Some(VERSIONED_NAME));
+    let (name, used) = match is_versioned {
+        true => (VERSIONED_NAME, c"used_dltensor_versioned"),
+        false => (LEGACY_NAME, c"used_dltensor"),
+    };
+    let pointer = capsule.pointer_checked(Some(name)).map_err(|_| {
+        PyValueError::new_err("the capsule holds no DLPack tensor, or has been consumed")
+    })?;
+    // SAFETY: renaming a valid capsule cannot fail, and the name is static. The old one says what
+    // the capsule held.
+    unsafe {
+        pyo3::ffi::PyCapsule_SetName(capsule.as_ptr(), used.as_ptr());
+        match is_versioned {
+            true => Managed::Versioned(pointer.cast()).read(object.py()),
+            false => Managed::Legacy(pointer.cast()).read(object.py()),
+        }
     }
-    let managed = capsule.pointer_checked(Some(LEGACY_NAME))?;
-    // SAFETY: the name says what the capsule owns.
-    unsafe { read_tensor(&managed.cast::<DLManagedTensor>().as_ref().dl_tensor, owner) }
-}
-
-/// # Safety
-/// As for [`read_tensor`], if the version is known.
-unsafe fn read_versioned(managed: &DLManagedTensorVersioned, owner: Py<PyAny>) -> PyResult<Array> {
-    let major = managed.version.major;
-    if major != VERSION.major {
-        return Err(PyBufferError::new_err(format!(
-            "cannot read DLPack {major}"
-        )));
-    }
-    Ok(Array {
-        // Writing to a copy would not reach the array.
-        is_read_only: (managed.flags).intersects(DlpackFlags::READ_ONLY | DlpackFlags::IS_COPIED),
-        // SAFETY: as the caller promises.
-        ..unsafe { read_tensor(&managed.dl_tensor, owner) }?
-    })
 }
 
 /// # Safety
 /// The tensor is as DLPack specifies, and `owner` keeps its memory.
-unsafe fn read_tensor(tensor: &DLTensor, owner: Py<PyAny>) -> PyResult<Array> {
+pub(super) unsafe fn read_tensor(tensor: &DLTensor, owner: Py<PyAny>) -> PyResult<Array> {
     let is_on_gpu = is_on_gpu(tensor.device.device_type)?;
     let element = Element::of_dlpack(tensor.dtype)?;
     let axes = |values: *mut i64| {
@@ -180,6 +140,13 @@ unsafe fn read_tensor(tensor: &DLTensor, owner: Py<PyAny>) -> PyResult<Array> {
             .then(|| unsafe { slice::from_raw_parts(values, tensor.ndim as usize) })
     };
     let lens = axes(tensor.shape).unwrap_or_default();
+    if lens.len() as i32 != tensor.ndim || lens.iter().any(|&len| len < 0) {
+        return Err(PyValueError::new_err(format!(
+            "a DLPack tensor of {} axes cannot have shape {}",
+            tensor.ndim,
+            as_tuple(lens)
+        )));
+    }
     let shape: SmallVec<[usize; 8]> = lens.iter().map(|&len| len as usize).collect();
     // A stride saturates only along an axis of one position, or in an array that is refused.
     let in_bytes = |&stride: &i64| (stride as isize).saturating_mul(element.size as isize);

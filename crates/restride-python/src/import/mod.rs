@@ -2,6 +2,7 @@
 
 mod cupy;
 mod dlpack;
+mod exchange;
 mod numpy;
 mod torch;
 
@@ -11,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyType};
 
-pub use self::dlpack::Exchange;
+pub use self::exchange::Exchange;
 pub use self::torch::resolve_lazy_signs;
 pub use self::{cupy::current_stream as cupy_stream, torch::current_stream as torch_stream};
 use crate::array::{Array, RawArray};
@@ -55,7 +56,8 @@ pub fn array(object: &Bound<'_, PyAny>, hold: Hold) -> PyResult<Array> {
 
 fn by_protocol(object: &Bound<'_, PyAny>, hold: Hold) -> PyResult<Array> {
     let py = object.py();
-    let refusal = match object.hasattr("__dlpack__")?.then(|| dlpack::read(object)) {
+    let has_dlpack = object.hasattr("__dlpack__")? && object.hasattr("__dlpack_device__")?;
+    let refusal = match has_dlpack.then(|| dlpack::read(object)) {
         // DLPack has no words for some arrays that the other protocols can describe.
         Some(Err(error)) if error.is_instance_of::<PyBufferError>(py) => error,
         Some(outcome) => return outcome,
