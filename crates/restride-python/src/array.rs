@@ -278,8 +278,9 @@ impl RawArray {
         self.0.address()
     }
 
-    /// Makes `stream` wait for the work on this array. Gives its handle, or chooses one for None.
-    fn _hand_over(&self, stream: &Bound<'_, PyAny>) -> PyResult<usize> {
+    /// Makes `stream` wait for the work on this array. For None it chooses one. Gives the handle,
+    /// and any object that keeps that valid.
+    fn _hand_over(&self, stream: &Bound<'_, PyAny>) -> PyResult<(usize, Option<Py<PyAny>>)> {
         let py = stream.py();
         let order = Order::of_array(py, &self.0)?;
         let target = match Choice::of(Some(stream))? {
@@ -288,7 +289,8 @@ impl RawArray {
         };
         let target = target.as_ref().unwrap_or(order.main());
         unlocked(py, || order.precede(target))?;
-        Ok(target.stream.as_raw().map_or(0, |raw| raw.addr()))
+        let owner = target.owner.as_ref().map(|owner| owner.clone_ref(py));
+        Ok((target.stream.as_raw().map_or(0, |raw| raw.addr()), owner))
     }
 
     fn _capsule<'py>(

@@ -115,6 +115,8 @@ pub struct Order {
     lanes: SmallVec<[Lane; 2]>,
     /// It only comes after these.
     earlier: SmallVec<[Lane; 2]>,
+    /// Of those, the ones whose later work waits for it: an array interface's, by its protocol.
+    later: Vec<Lane>,
     pub events: Vec<Event>,
 }
 
@@ -134,6 +136,9 @@ impl Order {
         for (home, memory) in &footprint.homes {
             if let Home::Stream(lane) | Home::Handover(lane) = home {
                 order.earlier.push(lane.clone());
+            }
+            if is_chosen && let Home::Stream(lane) = home {
+                order.later.push(lane.clone());
             }
             if !is_chosen {
                 let gpu = stream::gpu_of(*memory).or(footprint.gpu());
@@ -253,7 +258,7 @@ impl Order {
 
     /// Makes the later work of the other lanes wait for `end`.
     pub fn succeed(&self, end: &Event) -> PyResult<()> {
-        let mut others = self.lanes.iter().skip(1);
+        let mut others = (self.lanes.iter().chain(&self.later)).filter(|lane| *lane != self.main());
         others.try_for_each(|lane| lane.stream.after(end).map(drop).or_raise())
     }
 }

@@ -35,7 +35,7 @@ static STREAMS: Mutex<BTreeMap<Key, &'static Stream>> = Mutex::new(BTreeMap::new
 #[derive(Clone)]
 pub struct Lane {
     pub stream: &'static Stream,
-    _owner: Option<Owner>,
+    pub owner: Option<Owner>,
 }
 
 impl PartialEq for Lane {
@@ -62,7 +62,7 @@ impl Lane {
 fn lane(
     py: Python<'_>,
     key: Key,
-    _owner: Option<Owner>,
+    owner: Option<Owner>,
     open: impl Send + FnOnce() -> restride::Result<Stream>,
 ) -> PyResult<Lane> {
     let known = STREAMS.lock().get(&key).copied();
@@ -73,7 +73,7 @@ fn lane(
             *STREAMS.lock().entry(key).or_insert(opened)
         }
     };
-    Ok(Lane { stream, _owner })
+    Ok(Lane { stream, owner })
 }
 
 /// The thread that runs asynchronous copies within pageable memory.

@@ -1,5 +1,6 @@
 """CuPy's arrays and streams."""
 
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -61,6 +62,35 @@ def test_a_stream_may_be_given_or_named_by_an_interface_and_then_destroyed(cupy,
         else:
             restride.copy(out, described, stream=cupy.cuda.Stream.null)
         assert (out == value).all()
+
+
+def test_an_interfaces_stream_waits_for_a_copy_on_another(cupy, delay):
+    other, out = cupy.cuda.Stream(non_blocking=True), cupy.zeros(1000)
+    with cupy.cuda.Stream(non_blocking=True):
+        src = cupy.zeros(1000)
+        described = SimpleNamespace(__cuda_array_interface__=src.__cuda_array_interface__)
+        for value in 1, 2:
+            src.fill(value)
+            cupy.cuda.Device().synchronize()
+            with other:
+                delay()
+            event = restride.copy_async(out, described, stream=other)
+            src.fill(-1)
+            event.wait()
+            assert (out.get() == value).all()
+
+
+def test_the_stream_that_an_own_array_names_lives_as_long_as_it_does(cupy):
+    class Stream(cupy.cuda.Stream):
+        pass
+
+    own = restride.empty(3, "f4", "device")
+    with Stream(non_blocking=True) as stream:
+        assert own.__cuda_array_interface__["stream"] == stream.ptr
+    stream = weakref.ref(stream)
+    assert stream() is not None
+    del own
+    assert stream() is None
 
 
 def test_a_copy_between_two_frameworks_joins_both_streams(cupy, cuda_torch, delay):

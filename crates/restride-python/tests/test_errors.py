@@ -5,15 +5,21 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
+from support import Only
 
 import restride
 from restride import Layout, copy, indexed, typed, view
 
 ONES = np.ones((4, 3), "f4")
+ON_GPU = "__cuda_array_interface__"
 
 
 def interface(name="__array_interface__", **entries):
     return SimpleNamespace(**{name: ONES.__array_interface__ | entries})
+
+
+class Misnamed(np.ndarray):
+    dtype = np.dtype("c16")
 
 
 # Each gets a float32 destination of shape (4, 3).
@@ -68,7 +74,14 @@ REFUSED = [
     (TypeError, "objects", lambda out: copy(out, interface(typestr="|O"))),
     (TypeError, "objects", lambda out: view(out, object, 1)),
     (TypeError, "objects", lambda out: view(memoryview(np.empty(1, object)), "u1", 1)),
-    (TypeError, "mask", lambda out: copy(out, interface("__cuda_array_interface__", mask=ONES))),
+    (TypeError, "mask", lambda out: copy(out, interface(ON_GPU, mask=ONES))),
+    (TypeError, "dict, not int", lambda out: copy(out, SimpleNamespace(__array_interface__=1))),
+    (TypeError, "not None", lambda out: copy(out, interface(ON_GPU, data=None))),
+    (TypeError, r"not \(1,\)", lambda out: copy(out, interface(data=(1,)))),
+    (TypeError, "typestr", lambda out: copy(out, interface(typestr=None))),
+    (ValueError, "V4.* 8", lambda out: copy(out, interface(typestr="|V4", descr=[("a", "<f8")]))),
+    (TypeError, "complex128.* 4 bytes", lambda out: copy(out, ONES.view(Misnamed))),
+    (TypeError, "not Only", lambda out: copy(out, Only(ONES, "__dlpack__"))),
     (TypeError, "not list", lambda out: copy([1.0], out)),
     (TypeError, "not float", lambda out: copy(typed(out, "f4"), 1.0)),
     (TypeError, "same_kind", lambda out: copy(out.view("i4"), 1.5)),

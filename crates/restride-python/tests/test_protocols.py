@@ -189,6 +189,27 @@ def test_own_device_arrays_export_their_memory(gpu, names):
         memoryview(own)
 
 
+@pytest.mark.parametrize("version", [0, 1, 2, 3])
+def test_each_version_of_the_cuda_array_interface(gpu, version):
+    own = placed(np.arange(6, dtype="i2"), "device")
+    address = own.__cuda_array_interface__["data"][0]
+
+    def described(**entries):
+        usual = {"version": version, "typestr": "<i2", "shape": (2, 3), "data": (address, False)}
+        return SimpleNamespace(__cuda_array_interface__=usual | entries)
+
+    # The protocol forbids stream 0, which can only mean the default stream of some producer.
+    streams = [{"stream": stream} for stream in (None, 0, 1, 2)] if version == 3 else []
+    for entries in {}, {"strides": None, "mask": None, "descr": [("", "<i2")]}, *streams:
+        assert fetched(described(**entries)).tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert fetched(described(strides=(2, 4))).tolist() == [[0, 2, 4], [1, 3, 5]]
+    for nowhere in 0, None:
+        assert fetched(described(shape=(0, 3), data=(nowhere, False))).shape == (0, 3)
+    with pytest.raises(ValueError, match="read-only"):
+        restride.copy(described(data=(address, True)), 0)
+    assert own[:0].__cuda_array_interface__["data"] == (0, False)
+
+
 def test_own_arrays_are_sliced_and_reshaped_as_numpys_are(memory):
     values = noise((4, 6), "u2")
     own = placed(values, memory)

@@ -24,7 +24,8 @@ class Array(_native.RawArray, _native.BufferExporter):
     `__cuda_array_interface__`. It can be sliced and transposed, but does no arithmetic.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_streams")
+    _streams: dict[int, object]
 
     @property
     def dtype(self) -> np.dtype[Any] | str:
@@ -117,7 +118,10 @@ class Array(_native.RawArray, _native.BufferExporter):
         interface = self._interface(dtype)
         if self.nbytes == 0:
             interface["data"] = (0, self.readonly)
-        return interface | {"stream": self._hand_over(None) or _LEGACY_STREAM}
+        handle, owner = self._hand_over(None)
+        # The stream that an interface names must last as long as the array.
+        self._streams = {handle: owner} | getattr(self, "_streams", {})
+        return interface | {"stream": handle or _LEGACY_STREAM}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (_DLPACK_CPU, 0) if self.device is None else (_DLPACK_CUDA, self.device)

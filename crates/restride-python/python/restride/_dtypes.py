@@ -78,9 +78,15 @@ def for_numpy(dtype: np.dtype[Any] | str) -> np.dtype[Any] | str:
 
 def of_interface(typestr: str, descr: list[tuple[Any, ...]] | None) -> np.dtype[Any]:
     """Read an array interface's dtype, in which a field with no name is a gap."""
-    if typestr[1:2] != "V" or not descr or not any(field[0] for field in descr):
-        return np.dtype(typestr)
-    return np.lib.format.descr_to_dtype(descr)
+    if not isinstance(typestr, str):
+        raise TypeError(f"an array interface's typestr must be a str, not {type(typestr).__name__}")
+    whole = np.dtype(typestr)
+    if whole.kind != "V" or not descr or not any(field[0] for field in descr):
+        return whole
+    record = np.lib.format.descr_to_dtype(descr)
+    if record.itemsize != whole.itemsize:
+        raise ValueError(f"typestr {typestr} does not fit a descr of {record.itemsize} bytes")
+    return record
 
 
 def may_hide_fields(array: ArrayLike, dtype: np.dtype[Any]) -> bool:

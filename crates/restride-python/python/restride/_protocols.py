@@ -59,15 +59,19 @@ def describe(array: ArrayLike) -> RawArray | np.ndarray[Any, Any] | None:
 
 
 def _of_interface(owner: Any, interface: Mapping[str, Any], *, is_on_gpu: bool) -> RawArray:
+    if not isinstance(interface, Mapping):
+        raise TypeError(f"an array interface must be a dict, not {type(interface).__name__}")
     if interface.get("mask") is not None:
         raise TypeError("cannot copy an array that has a mask")
     if missing := {"shape", "typestr"} - interface.keys():
         raise TypeError(f"the array interface lacks {sorted(missing)}")
     dtype = _dtypes.of_interface(interface["typestr"], interface.get("descr"))
     shape, strides, data = interface["shape"], interface.get("strides"), interface.get("data")
-    if not isinstance(data, tuple):
+    if not is_on_gpu and not isinstance(data, tuple):
         memory = np.frombuffer(memoryview(owner if data is None else data), np.uint8)
         return RawArray(memory)._within(dtype, shape, strides, interface.get("offset", 0))
+    if not isinstance(data, tuple) or len(data) != 2:
+        raise TypeError(f"an array interface's data must be (address, read-only), not {data!r}")
     address, is_read_only = data
     stream = interface.get("stream") if is_on_gpu else None
     # NumPy's scalars, for one, make the memory for each interface and keep it there.

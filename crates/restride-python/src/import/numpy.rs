@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::slice;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -18,7 +19,7 @@ struct Interface {
     _two: c_int,
     rank: c_int,
     _kind: c_char,
-    _element_size: c_int,
+    element_size: c_int,
     flags: c_int,
     shape: *const usize,
     strides: *const isize,
@@ -42,6 +43,14 @@ pub fn read(object: &Bound<'_, PyAny>) -> PyResult<Array> {
             ),
         }
     };
+    // A subclass may answer for `dtype` itself.
+    if interface.element_size as usize != element.size {
+        return Err(PyTypeError::new_err(format!(
+            "the array claims to hold {}, but its elements have {} bytes",
+            element.label(),
+            interface.element_size
+        )));
+    }
     let is_writable = match element.fields {
         None => interface.flags & WRITEABLE != 0,
         // For records, NumPy clears the flags in the struct.
