@@ -10,7 +10,7 @@ use restride::{Buffer, Memory, Strided};
 use crate::array::{Array, RawArray};
 use crate::element::Element;
 use crate::error::{OrRaise, keeping_exception, unlocked};
-use crate::integer::{Count, counts};
+use crate::integer::{Count, Many, counts};
 use crate::order::Order;
 use crate::stream::{self, DeviceChoice};
 
@@ -88,7 +88,7 @@ pub fn memory_named(py: Python<'_>, name: &str, device: DeviceChoice) -> PyResul
 #[pyfunction]
 pub fn allocate(
     py: Python<'_>,
-    shape: Vec<Count>,
+    shape: Many<Count>,
     dtype: &Bound<'_, PyAny>,
     memory: &str,
     device: DeviceChoice,

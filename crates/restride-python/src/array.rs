@@ -13,7 +13,7 @@ use crate::allocation::Allocation;
 use crate::element::Element;
 use crate::error::{OrRaise, as_tuple, outside_buffer, unlocked};
 use crate::import::{self, Hold};
-use crate::integer::{Count, Distance, counts, distances};
+use crate::integer::{Count, Distance, Many, counts, distances};
 use crate::order::{Home, Order};
 use crate::stream::{self, Choice};
 
@@ -171,8 +171,8 @@ impl RawArray {
         owner: Bound<'_, PyAny>,
         address: Count,
         dtype: &Bound<'_, PyAny>,
-        shape: Vec<Count>,
-        strides: Option<Vec<Distance>>,
+        shape: Many<Count>,
+        strides: Option<Many<Distance>>,
         is_read_only: bool,
         is_on_gpu: bool,
         stream: Option<Count>,
@@ -194,8 +194,8 @@ impl RawArray {
     fn _within(
         &self,
         dtype: &Bound<'_, PyAny>,
-        shape: Vec<Count>,
-        strides: Option<Vec<Distance>>,
+        shape: Many<Count>,
+        strides: Option<Many<Distance>>,
         offset: Distance,
     ) -> PyResult<RawArray> {
         let element = Element::of_dtype(dtype)?;

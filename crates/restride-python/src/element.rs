@@ -86,6 +86,12 @@ impl Element {
         NAMED.iter().find(|known| known.name == name).cloned()
     }
 
+    /// NumPy's name for it.
+    pub fn name_of(scalar: Scalar) -> &'static str {
+        let known = NAMED.iter().find(|known| known.scalar == Some(scalar));
+        known.map_or("plain bytes", |known| &known.name)
+    }
+
     pub fn of_dlpack(dtype: DLDataType) -> PyResult<Arc<Element>> {
         let known = NAMED.iter().find(|known| known.dlpack == Some(dtype));
         known.cloned().ok_or_else(|| {

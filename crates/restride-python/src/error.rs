@@ -7,6 +7,9 @@ use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError,
 use pyo3::prelude::*;
 use restride::Error;
 
+use crate::element::Element;
+use crate::request::op_name;
+
 /// Gives a result of the library's an exception for its error.
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -31,12 +34,29 @@ pub fn exception(error: Error) -> PyErr {
         NoSingleScalar { side, .. } => {
             PyTypeError::new_err(format!("the {side} must hold numbers of one type"))
         }
-        ScalarMismatch { .. }
-        | ScalarsOutOfStep
-        | AccumulatingConversion
-        | BadReduction { .. }
-        | BadConversion { .. }
-        | UnknownSize { .. } => PyTypeError::new_err(message),
+        BadReduction {
+            reduction, scalar, ..
+        } => PyTypeError::new_err(format!(
+            "the op '{}' does not apply to {}",
+            op_name(reduction).unwrap_or_default(),
+            Element::name_of(scalar)
+        )),
+        BadConversion { dst, src, .. } => PyTypeError::new_err(format!(
+            "cannot convert {} to {}: only integers and floats convert, and only to floats",
+            Element::name_of(src),
+            Element::name_of(dst)
+        )),
+        ScalarMismatch { dst, src, .. } => {
+            let [dst, src] = [dst, src].map(|held| held.into_iter().map(Element::name_of));
+            PyTypeError::new_err(format!(
+                "the destination holds {}, but the source holds {}",
+                Vec::from_iter(dst).join(" and "),
+                Vec::from_iter(src).join(" and ")
+            ))
+        }
+        ScalarsOutOfStep | AccumulatingConversion | UnknownSize { .. } => {
+            PyTypeError::new_err(message)
+        }
         StreamIsCapturing => PyRuntimeError::new_err(
             "the stream is capturing a graph, which can take an asynchronous copy but no wait",
         ),

@@ -3,6 +3,7 @@
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyIndexError, PyRuntimeError};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use restride::{Captured, Event, Memory};
 
 use crate::error::{OrRaise, unlocked, wrong_type};
@@ -52,12 +53,11 @@ impl PyEvent {
 
     /// What an `after` argument makes a copy on `lane` wait for.
     pub fn awaited(after: &Bound<'_, PyAny>, lane: &Lane) -> PyResult<Vec<Event>> {
-        let given: Vec<_> = match after.try_iter() {
-            Ok(events) => events.collect::<PyResult<_>>()?,
-            Err(_) => vec![after.clone()],
-        };
+        let alone = |_| PyTuple::new(after.py(), [after])?.try_iter();
+        let given = after.try_iter().or_else(alone)?;
         let mut awaited = Vec::new();
         for event in given {
+            let event = event?;
             let event = event
                 .cast::<PyEvent>()
                 .map_err(|_| wrong_type(&event, "a restride.Event"));

@@ -1,7 +1,10 @@
-//! Integer arguments, for which a value out of range is a `ValueError` that names it.
+//! Integers and lists of them, for which a value out of range is a `ValueError` that names it.
 
-use pyo3::exceptions::{PyOverflowError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use crate::error::wrong_type;
 
 /// A number of things.
 #[derive(Clone, Copy)]
@@ -35,10 +38,32 @@ impl FromPyObject<'_, '_> for Count {
     }
 }
 
-pub fn counts(values: Vec<Count>) -> Vec<usize> {
-    values.into_iter().map(|value| value.0).collect()
+/// A sequence. PyO3's own conversion aborts if one, such as a vast `range`, cannot be held.
+pub struct Many<T>(pub Vec<T>);
+
+impl<'py, T: FromPyObjectOwned<'py>> FromPyObject<'_, 'py> for Many<T> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Many<T>> {
+        // SAFETY: the object is live. Unlike a cast to `PySequence`, this takes NumPy's arrays.
+        let is_sequence = unsafe { pyo3::ffi::PySequence_Check(object.as_ptr()) } != 0;
+        if !is_sequence || object.is_instance_of::<PyString>() {
+            return Err(wrong_type(&object, "a list or another sequence"));
+        }
+        let (len, mut items) = (object.len()?, Vec::new());
+        let too_long = |_| PyMemoryError::new_err(format!("cannot hold a list of {len} entries"));
+        items.try_reserve_exact(len).map_err(too_long)?;
+        for item in object.try_iter()?.take(len) {
+            items.push(item?.extract().map_err(Into::into)?);
+        }
+        Ok(Many(items))
+    }
 }
 
-pub fn distances(values: Vec<Distance>) -> Vec<isize> {
-    values.into_iter().map(|value| value.0).collect()
+pub fn counts(values: Many<Count>) -> Vec<usize> {
+    values.0.into_iter().map(|value| value.0).collect()
+}
+
+pub fn distances(values: Many<Distance>) -> Vec<isize> {
+    values.0.into_iter().map(|value| value.0).collect()
 }

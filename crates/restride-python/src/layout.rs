@@ -2,12 +2,12 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyTuple};
 use restride::{Distribution, Layout, LayoutError, Order, Scalar};
 
 use crate::element::Element;
-use crate::error::OrRaise;
-use crate::integer::{Count, Distance, counts, distances};
+use crate::error::{OrRaise, wrong_type};
+use crate::integer::{Count, Distance, Many, counts, distances};
 
 /// Which numbers lie where, and in which order they pack: an MPI datatype.
 ///
@@ -53,7 +53,13 @@ fn order_named(name: &str) -> PyResult<Order> {
 fn distribution(given: &Bound<'_, PyAny>) -> PyResult<Distribution> {
     let (name, block): (String, Option<Count>) = match given.extract() {
         Ok(name) => (name, None),
-        Err(_) => given.extract()?,
+        Err(_) if given.is_instance_of::<PyTuple>() => given.extract()?,
+        Err(_) => {
+            return Err(wrong_type(
+                given,
+                "a distribution such as 'block' or ('cyclic', 4)",
+            ));
+        }
     };
     match &name[..] {
         "none" => Ok(Distribution::None),
@@ -100,8 +106,8 @@ impl PyLayout {
     /// Block `i` has `blocklengths[i]` instances of `old`, and starts at `displacements[i]` extents.
     #[staticmethod]
     fn indexed(
-        blocklengths: Vec<Count>,
-        displacements: Vec<Distance>,
+        blocklengths: Many<Count>,
+        displacements: Many<Distance>,
         old: Old,
     ) -> PyResult<PyLayout> {
         built(Layout::indexed(
@@ -114,8 +120,8 @@ impl PyLayout {
     /// As `indexed`, with the displacements in bytes.
     #[staticmethod]
     fn hindexed(
-        blocklengths: Vec<Count>,
-        displacements: Vec<Distance>,
+        blocklengths: Many<Count>,
+        displacements: Many<Distance>,
         old: Old,
     ) -> PyResult<PyLayout> {
         built(Layout::hindexed(
@@ -129,7 +135,7 @@ impl PyLayout {
     #[staticmethod]
     fn indexed_block(
         blocklength: Count,
-        displacements: Vec<Distance>,
+        displacements: Many<Distance>,
         old: Old,
     ) -> PyResult<PyLayout> {
         built(Layout::indexed_block(
@@ -143,7 +149,7 @@ impl PyLayout {
     #[staticmethod]
     fn hindexed_block(
         blocklength: Count,
-        displacements: Vec<Distance>,
+        displacements: Many<Distance>,
         old: Old,
     ) -> PyResult<PyLayout> {
         built(Layout::hindexed_block(
@@ -157,11 +163,11 @@ impl PyLayout {
     #[staticmethod]
     #[pyo3(name = "struct")]
     fn structure(
-        blocklengths: Vec<Count>,
-        displacements: Vec<Distance>,
-        members: Vec<Old>,
+        blocklengths: Many<Count>,
+        displacements: Many<Distance>,
+        members: Many<Old>,
     ) -> PyResult<PyLayout> {
-        let members: Vec<_> = members.into_iter().map(|member| member.0).collect();
+        let members: Vec<_> = members.0.into_iter().map(|member| member.0).collect();
         built(Layout::structure(
             &counts(blocklengths),
             &distances(displacements),
@@ -179,9 +185,9 @@ impl PyLayout {
     #[staticmethod]
     #[pyo3(signature = (sizes, subsizes, starts, old, order="C"))]
     fn subarray(
-        sizes: Vec<Count>,
-        subsizes: Vec<Count>,
-        starts: Vec<Count>,
+        sizes: Many<Count>,
+        subsizes: Many<Count>,
+        starts: Many<Count>,
         old: Old,
         order: &str,
     ) -> PyResult<PyLayout> {
@@ -203,13 +209,14 @@ impl PyLayout {
     fn darray(
         processes: Count,
         rank: Count,
-        sizes: Vec<Count>,
-        distributions: Vec<Bound<'_, PyAny>>,
-        grid: Vec<Count>,
+        sizes: Many<Count>,
+        distributions: Many<Bound<'_, PyAny>>,
+        grid: Many<Count>,
         old: Old,
         order: &str,
     ) -> PyResult<PyLayout> {
         let ways: Vec<_> = distributions
+            .0
             .iter()
             .map(distribution)
             .collect::<PyResult<_>>()?;

@@ -16,7 +16,7 @@ use crate::element::Element;
 use crate::error::{OrRaise, unlocked};
 use crate::flights;
 use crate::import::{self, Hold};
-use crate::integer::{Count, counts};
+use crate::integer::{Count, Many, counts};
 use crate::order::{Home, Order};
 use crate::stream::{self, Choice, DeviceChoice, Lane};
 
@@ -301,7 +301,7 @@ impl RawMirrored {
         &self,
         py: Python<'_>,
         is_on_device: bool,
-        shape: Vec<Count>,
+        shape: Many<Count>,
         stream: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let shape = [counts(shape), vec![self.element.size]].concat();
@@ -319,7 +319,7 @@ impl RawMirrored {
     }
 
     /// With an order, also lays the device's side out anew.
-    fn release_device(&self, py: Python<'_>, order: Option<Vec<Count>>) -> PyResult<()> {
+    fn release_device(&self, py: Python<'_>, order: Option<Many<Count>>) -> PyResult<()> {
         self.change_memory(py, |mirrored| match order.map(counts) {
             Some(order) => mirrored.set_device_order(&[&order[..], &[order.len()]].concat()),
             None => mirrored.release_device(),

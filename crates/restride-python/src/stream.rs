@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyBool;
+use pyo3::types::{PyBool, PyString};
 use restride::{CudaError, Device, Error, Memory, Stream};
 
 use crate::array::Owner;
@@ -150,10 +150,19 @@ impl Choice {
         }
         let (handle, gpu) = if let Some(handle) = object.getattr_opt(intern!(py, "cuda_stream"))? {
             (handle, object.getattr_opt(intern!(py, "device_index"))?)
-        } else if let Some(handle) = object.getattr_opt(intern!(py, "ptr"))? {
+        } else if object.hasattr(intern!(py, "wait_event"))?
+            // CuPy's events and allocations have this too.
+            && let Some(handle) = object.getattr_opt(intern!(py, "ptr"))?
+        {
             (handle, object.getattr_opt(intern!(py, "device_id"))?)
         } else if let Some(protocol) = object.getattr_opt(intern!(py, "__cuda_stream__"))? {
-            (protocol.call0()?.get_item(1)?, None)
+            match protocol.call0()?.extract()? {
+                (Count(0), handle) => (handle, None),
+                (Count(version), _) => {
+                    let message = format!("cannot read version {version} of __cuda_stream__");
+                    return Err(PyValueError::new_err(message));
+                }
+            }
         } else {
             return Err(wrong_type(
                 object,
@@ -211,10 +220,17 @@ impl FromPyObject<'_, '_> for DeviceChoice {
         if object.is_none() {
             return Ok(DeviceChoice::Current);
         }
-        // A `torch.device` prints as its name, and a CuPy device has an id.
-        let name = match object.getattr_opt("id")? {
-            Some(id) => id.str()?,
-            None => object.str()?,
+        let class = object.get_type().fully_qualified_name()?;
+        let is_number = object.hasattr("__index__")? && !object.is_instance_of::<PyBool>();
+        let name = if is_number {
+            object.call_method0("__index__")?.str()?
+        } else if object.is_instance_of::<PyString>() || class == "torch.device" {
+            object.str()?
+        } else if class == "cupy.cuda.device.Device" {
+            object.getattr("id")?.str()?
+        } else {
+            let expected = "a GPU's number, a name such as 'cuda:0', or a PyTorch or CuPy device";
+            return Err(wrong_type(&object, expected));
         };
         match name.to_str()? {
             "cpu" => Ok(DeviceChoice::Host),

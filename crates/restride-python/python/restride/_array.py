@@ -1,11 +1,10 @@
 """The package's own arrays."""
 
 import math
-import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 
@@ -135,7 +134,10 @@ class Array(_native.RawArray, _native.BufferExporter):
         copy: bool | None = None,
     ) -> Any:
         device = self.__dlpack_device__()
-        wanted = device if dl_device is None else tuple(dl_device)
+        for name, pair in ("max_version", max_version), ("dl_device", dl_device):
+            if pair is not None and not (isinstance(pair, tuple) and len(pair) == 2):
+                raise TypeError(f"{name} must be a tuple of two integers, not {pair!r}")
+        wanted = dl_device or device
         if wanted != device and (copy is False or wanted != (_DLPACK_CPU, 0)):
             raise BufferError(f"the array is on DLPack's device {device}, not {wanted}")
         array = self
@@ -204,10 +206,9 @@ def _has_exact_descr(dtype: np.dtype[Any]) -> bool:
     return _has_descr(dtype) and (dtype.names is None or np.dtype(dtype.descr) == dtype)
 
 
-def as_shape(shape: SupportsIndex | Sequence[SupportsIndex]) -> list[int]:
+def as_shape(shape: SupportsIndex | Sequence[SupportsIndex]) -> Sequence[int]:
     """Take one number as the shape of one axis, as NumPy does."""
-    lens: Any = shape if np.iterable(shape) else [shape]
-    return [operator.index(length) for length in lens]
+    return cast(Sequence[int], shape if np.iterable(shape) else [shape])
 
 
 def empty(

@@ -91,7 +91,7 @@ class Mirrored:
 
     def set_device_order(self, order: Sequence[int]) -> None:
         """Lay out the device's side with its axes in `order`, from the slowest to the fastest."""
-        if sorted(order) != list(range(len(self.shape))):
+        if len(order) != len(self.shape) or sorted(order) != list(range(len(order))):
             raise ValueError(f"{order} does not name each of {len(self.shape)} axes exactly once")
         self._raw.release_device(order)
 
@@ -112,9 +112,9 @@ class Mirrored:
         return f"<restride.Mirrored {self.shape} of {self.dtype} on {device}>"
 
     def _replace(self, is_on_device: bool, shape: int | Sequence[int], stream: StreamLike) -> Array:
-        lens = tuple(as_shape(shape))
-        if len(lens) != len(self.shape):
-            raise ValueError(f"shape {lens} has another rank than shape {self.shape}")
+        if len(given := as_shape(shape)) != len(self.shape):
+            raise ValueError(f"shape {given} has another rank than shape {self.shape}")
+        lens = tuple(map(operator.index, given))
         self._raw.resize(is_on_device, lens, stream)
         self._shape = lens
         return self._access(is_on_device, "overwrite", ..., stream)

@@ -12,7 +12,7 @@ use restride::{Batch, Error, Region, RegionMut, Selection, Transfer, View, ViewM
 use smallvec::SmallVec;
 
 use self::geometry::Geometry;
-pub use self::operation::Operation;
+pub use self::operation::{Operation, op_name};
 use self::parts::{Action, Part};
 use crate::error::{OrRaise, wrong_type};
 use crate::flights::Owners;

@@ -4,10 +4,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use restride::{Reduction, Scalar};
 
-const NAMES: [(&str, Reduction); 14] = [
+const NAMES: [(&str, Reduction); 10] = [
     ("sum", Reduction::Sum),
     ("prod", Reduction::Product),
-    ("product", Reduction::Product),
     ("min", Reduction::Min),
     ("max", Reduction::Max),
     ("logical_and", Reduction::LogicalAnd),
@@ -16,9 +15,6 @@ const NAMES: [(&str, Reduction); 14] = [
     ("bitwise_and", Reduction::BitAnd),
     ("bitwise_or", Reduction::BitOr),
     ("bitwise_xor", Reduction::BitXor),
-    ("bit_and", Reduction::BitAnd),
-    ("bit_or", Reduction::BitOr),
-    ("bit_xor", Reduction::BitXor),
 ];
 
 #[derive(Clone, Copy)]
@@ -41,6 +37,12 @@ impl Operation {
             may_cast,
         })
     }
+}
+
+/// As the `op` argument spells it.
+pub fn op_name(reduction: Reduction) -> Option<&'static str> {
+    let found = NAMES.iter().find(|(_, known)| *known == reduction);
+    found.map(|(name, _)| *name)
 }
 
 /// The reduction that does to `scalar` what NumPy's would: on Booleans, they are all logical.
