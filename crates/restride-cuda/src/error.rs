@@ -5,12 +5,16 @@ use crate::sys::cuda::CUDA_ERROR_OUT_OF_MEMORY;
 /// The result of a call into the driver or NVRTC.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure to load or call the driver or NVRTC.
+/// A failure to load or call the CUDA driver or NVRTC. Its texts are for people, and may change.
+///
+/// After a kernel has faulted, whoever launched it, every later call on that GPU fails with
+/// [`Driver`](Self::Driver) until the process ends.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The driver is missing, is too old, or would not start (as when it sees no GPU).
     #[error("no usable CUDA driver: {reason}")]
+    #[non_exhaustive]
     NoDriver {
         /// What the loader or the driver said.
         reason: String,
@@ -23,6 +27,7 @@ pub enum Error {
     Forked,
     /// A driver call failed.
     #[error("{call} failed with {name} ({code})")]
+    #[non_exhaustive]
     Driver {
         /// The function, without its version suffix.
         call: &'static str,
@@ -33,6 +38,7 @@ pub enum Error {
     },
     /// The driver refused a module and explained why.
     #[error("loading a module failed with {name} ({code}):\n{log}")]
+    #[non_exhaustive]
     Module {
         /// The `CUresult`.
         code: i32,
@@ -47,6 +53,7 @@ pub enum Error {
          set RESTRIDE_NVRTC to its file or folder. Tried:\n  {}",
         tried.join("\n  ")
     )]
+    #[non_exhaustive]
     NoCompiler {
         /// Each place searched, with what was wrong there.
         tried: Vec<String>,
@@ -59,6 +66,7 @@ pub enum Error {
     },
     /// An NVRTC call failed for a reason other than the source or the options.
     #[error("{call} failed with {name} ({code})")]
+    #[non_exhaustive]
     Compiler {
         /// The function.
         call: &'static str,
@@ -72,6 +80,7 @@ pub enum Error {
         "NVRTC {}.{} cannot compile for an sm_{architecture} GPU under a CUDA {}.{} driver: {reason}",
         compiler.0, compiler.1, driver.0, driver.1
     )]
+    #[non_exhaustive]
     NoTarget {
         /// NVRTC's major and minor version.
         compiler: (u32, u32),

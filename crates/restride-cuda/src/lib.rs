@@ -1,5 +1,8 @@
 //! Run-time bindings to the CUDA driver and NVRTC.
 //!
+//! **This crate is internal to `restride`.** Any release may change it, except for the items that
+//! `restride` exports again. Depend on that crate instead.
+//!
 //! Nothing is linked at build time. [`driver`] and [`compiler`] load their libraries on first use
 //! and return an [`Error`] if they cannot, so one build serves CUDA 12, CUDA 13 and machines with
 //! no GPU.
@@ -14,6 +17,13 @@
 //! }
 //! # Ok::<(), restride_cuda::Error>(())
 //! ```
+//!
+//! # What is assumed of the driver
+//!
+//! - Every symbol exists in 12.0, and none is a per-thread (`_ptsz`) form. A test compiles the
+//!   tables against NVIDIA's headers.
+//! - Addresses are unified, as they always are on 64-bit Linux.
+//! - Nobody resets a primary context that has been retained here.
 //!
 //! # Why not `cudarc`
 //!

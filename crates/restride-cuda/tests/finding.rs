@@ -100,7 +100,7 @@ fn a_bad_choice_is_reported_and_nothing_else_is_tried() {
                 .env("RESTRIDE_NVRTC", folder.join("other.so"));
         },
         |_| {
-            let Err(Error::NoCompiler { tried }) = compiler() else {
+            let Err(Error::NoCompiler { tried, .. }) = compiler() else {
                 panic!("a compiler was found")
             };
             assert!(

@@ -62,10 +62,11 @@ impl Driver {
         self.check(unsafe { self.api.cuMemFreeHost(host_pointer(address)) })
     }
 
-    /// Pins host memory for every context. It fails if any of it is pinned already.
+    /// Pins host memory for every context. It fails if any of it is pinned already, or is mapped
+    /// read-only.
     ///
     /// # Safety
-    /// The range is mapped and writable, and stays so until [`Self::unregister_host`].
+    /// The range is mapped, and stays so until [`Self::unregister_host`].
     pub unsafe fn register_host(&self, address: u64, bytes: usize) -> Result<()> {
         let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
         // SAFETY: passed on to the caller.

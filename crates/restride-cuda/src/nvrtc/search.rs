@@ -16,8 +16,12 @@ const MAJOR_VERSIONS: [u32; 2] = [13, 12];
 
 static ADDED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
-/// Has the search for NVRTC look in these site-packages folders before any others. It has no effect
-/// once the search has been made.
+/// Names `site-packages` folders that may hold NVIDIA's wheel of NVRTC, for a program that embeds
+/// or extends Python.
+///
+/// They are searched after toolkits, and before the folders that the environment suggests. Relative
+/// paths are ignored. The search is made once, by the first copy or program that needs NVRTC, so a
+/// later call has no effect.
 pub fn add_package_folders(folders: impl IntoIterator<Item = PathBuf>) {
     let mut added = ADDED.lock().unwrap_or_else(PoisonError::into_inner);
     added.extend(folders);
