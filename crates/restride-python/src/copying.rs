@@ -181,8 +181,15 @@ pub fn submit(
 /// Copies `src` to `dst`, and returns when that is done.
 ///
 /// As in `numpy.copyto`, the source broadcasts, and may be a Python number, list or tuple. `op`
-/// combines it with the destination's values, and `cast` lets the dtypes differ. The copy follows
-/// the earlier work on `stream`, which by default is the current stream of the arrays' framework.
+/// combines it with the destination's values: "sum", "prod", "min", "max", or "logical_" or
+/// "bitwise_" with "and", "or" or "xor". `cast` lets the dtypes differ. The copy follows the earlier
+/// work on `stream`, which by default is the current stream of the arrays' framework.
+///
+///     >>> out = numpy.empty((2, 2), "float32")
+///     >>> restride.copy(out, numpy.arange(4).reshape(2, 2).T, cast=True)
+///     >>> restride.copy(out, [10, 20], op="sum")
+///     >>> out.tolist()
+///     [[10.0, 22.0], [11.0, 23.0]]
 #[pyfunction]
 #[pyo3(signature = (dst, src, *, op=None, cast=false, stream=None))]
 pub fn copy(
@@ -199,6 +206,12 @@ pub fn copy(
 /// Queues what `copy` would do, behind the events in `after`, and gives an `Event` for its end.
 ///
 /// The arrays stay alive until then. A stream that is capturing takes the copy into its graph.
+///
+///     >>> a, b = numpy.empty(3, int), numpy.empty(3, int)
+///     >>> filled = restride.copy_async(a, [1, 2, 3])
+///     >>> restride.copy_async(b, a[::-1], after=filled).wait()
+///     >>> b.tolist()
+///     [3, 2, 1]
 #[pyfunction]
 #[pyo3(
     signature = (dst, src, *, op=None, cast=false, stream=None, after=None),
@@ -223,6 +236,11 @@ pub fn copy_async(
 }
 
 /// Copies each `(dst, src)` of `pairs` in one batch, as if all sources were read first.
+///
+///     >>> a, b = numpy.zeros(2, int), numpy.ones(2, int)
+///     >>> restride.copy_many([(a, b), (b, a)])
+///     >>> a.tolist(), b.tolist()
+///     ([1, 1], [0, 0])
 #[pyfunction]
 #[pyo3(signature = (pairs, *, op=None, cast=false, stream=None))]
 pub fn copy_many(
@@ -237,7 +255,13 @@ pub fn copy_many(
     run(pairs.py(), &request, None, Choice::of(stream)?.as_ref())
 }
 
-/// Queues what `copy_many` would do. `groups` is as for `plan`.
+/// Queues what `copy_many` would do, and gives an `Event` for its end. `groups` is as for `plan`.
+///
+///     >>> a, b = numpy.empty(2, int), numpy.empty(2, int)
+///     >>> event = restride.copy_many_async([(a, 1), (b, 2)], groups=1)
+///     >>> event.wait(group=0)
+///     >>> a.tolist()
+///     [1, 1]
 #[pyfunction]
 #[pyo3(
     signature = (pairs, *, op=None, cast=false, stream=None, after=None, groups=None),
@@ -262,7 +286,10 @@ pub fn copy_many_async(
     )
 }
 
-/// Says what `copy` would do with these arguments. Nothing is copied.
+/// Gives an `Explanation` of what `copy` would do with these arguments. Nothing is copied.
+///
+///     >>> restride.explain(numpy.empty((3, 2)), numpy.empty((2, 3)).T).bytes
+///     48
 #[pyfunction]
 #[pyo3(signature = (dst, src, *, op=None, cast=false))]
 pub fn explain<'py>(

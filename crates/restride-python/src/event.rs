@@ -13,6 +13,11 @@ use crate::order::Order;
 use crate::stream::{Choice, DeviceChoice, Lane};
 
 /// The end of an asynchronous copy, and of each of its groups. Dropping it cancels nothing.
+///
+///     >>> event = restride.copy_async(numpy.empty(3), 1.0)
+///     >>> event.wait()
+///     >>> event.done()
+///     True
 #[pyclass(frozen, name = "Event", module = "restride")]
 pub struct PyEvent(pub Ending);
 
@@ -73,7 +78,7 @@ impl PyEvent {
 #[pymethods]
 impl PyEvent {
     /// Whether the copy, or one group of it, has ended, so that `wait` would return at once.
-    #[pyo3(signature = (group=None))]
+    #[pyo3(signature = (*, group=None))]
     fn done(&self, py: Python<'_>, group: Option<Distance>) -> PyResult<bool> {
         let is_done = self.end(group)?.is_done();
         flights::release_ended(py);
@@ -81,7 +86,7 @@ impl PyEvent {
     }
 
     /// Waits until the copy, or one group of it, has ended, and raises its error if it failed.
-    #[pyo3(signature = (group=None))]
+    #[pyo3(signature = (*, group=None))]
     fn wait(&self, py: Python<'_>, group: Option<Distance>) -> PyResult<()> {
         let end = self.end(group)?;
         let outcome = unlocked(py, || end.wait().or_raise());
@@ -91,7 +96,7 @@ impl PyEvent {
 
     /// Makes later work on `stream` wait for the copy, or one group of it. None is the current
     /// stream. A GPU cannot wait for a copy within pageable memory, so in that case the caller does.
-    #[pyo3(signature = (stream=None, group=None))]
+    #[pyo3(signature = (stream=None, *, group=None))]
     fn wait_on(
         &self,
         py: Python<'_>,

@@ -12,6 +12,9 @@ use crate::integer::{Count, Distance, Many, counts, distances};
 /// Which numbers lie where, and in which order they pack: an MPI datatype.
 ///
 /// The constructors are MPI's, with MPICH's bounds. Wherever they take a layout, a dtype will do.
+///
+///     >>> restride.Layout.vector(count=3, blocklength=2, stride=4, old="float64")
+///     <restride.Layout size=48 lb=0 extent=80>
 #[pyclass(frozen, eq, name = "Layout", module = "restride")]
 #[derive(PartialEq)]
 pub struct PyLayout(Layout);
@@ -183,7 +186,7 @@ impl PyLayout {
 
     /// The box of `subsizes` from `starts`, in an array of `old` whose shape is `sizes`.
     #[staticmethod]
-    #[pyo3(signature = (sizes, subsizes, starts, old, order="C"))]
+    #[pyo3(signature = (sizes, subsizes, starts, old, *, order="C"))]
     fn subarray(
         sizes: Many<Count>,
         subsizes: Many<Count>,
@@ -205,7 +208,7 @@ impl PyLayout {
     ///
     /// Each axis is distributed "none", "block" or "cyclic", or as in ("cyclic", 4).
     #[staticmethod]
-    #[pyo3(signature = (processes, rank, sizes, distributions, grid, old, order="C"))]
+    #[pyo3(signature = (processes, rank, sizes, distributions, grid, old, *, order="C"))]
     fn darray(
         processes: Count,
         rank: Count,

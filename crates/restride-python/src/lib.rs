@@ -55,6 +55,8 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-        module.add("BufferExporter", crate::buffer_export::class(module.py())?)
+        module.add("BufferExporter", crate::buffer_export::class(module.py())?)?;
+        // PyO3 lists everything there, but only the package says what is public.
+        module.delattr("__all__")
     }
 }

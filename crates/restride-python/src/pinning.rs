@@ -27,13 +27,20 @@ pub fn end_epoch() {
 }
 
 /// Keeps an array pinned until `unpin`, the end of a `with` block, or its own end.
+///
+///     >>> pinned = restride.pin(numpy.zeros(1 << 16))
+///     >>> pinned.unpin()
 #[pyclass(frozen, module = "restride")]
 pub struct Pin(Mutex<Option<(PinnedRange, Owner)>>);
 
 /// Pins the memory of a host array, from its lowest byte to its highest, while the result lives.
 ///
 /// It first waits for the copies in flight. Pinning is slow, so it pays for an array that is copied
-/// many times. With no GPU it does nothing.
+/// many times. It does nothing to memory that is already pinned, or if there is no GPU.
+///
+///     >>> frame = numpy.zeros((1080, 1920), "uint8")
+///     >>> with restride.pin(frame):
+///     ...     restride.copy(restride.empty(frame.shape, frame.dtype), frame)
 #[pyfunction]
 pub fn pin(array: &Bound<'_, PyAny>) -> PyResult<Pin> {
     let py = array.py();

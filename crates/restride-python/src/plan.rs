@@ -18,6 +18,12 @@ use crate::stream::Choice;
 use crate::view::{List, Operand, Pattern};
 
 /// A batch of copies that is ready to run many times. It keeps its arrays alive.
+///
+///     >>> out, table = numpy.empty(2, int), numpy.array([10, 11, 12])
+///     >>> gather = restride.plan([(out, restride.indexed(table, [0, 1]))])
+///     >>> gather.run(indices=[2, 0])
+///     >>> out.tolist()
+///     [12, 10]
 #[pyclass(frozen, name = "Plan", module = "restride")]
 pub struct PyPlan {
     /// Taken out by a run, so that a run on another thread makes its own.
@@ -51,6 +57,12 @@ impl Ready {
 ///
 /// `groups` splits the pairs into groups that end in turn, and that an `Event` can wait for singly.
 /// It is the number of pairs in each group, or one number for all. `stream` is the runs' default.
+///
+///     >>> ring = numpy.array([0, 1, 2, 3, 0])
+///     >>> wrap = restride.plan([(ring[:1], ring[-2:-1]), (ring[-1:], ring[1:2])])
+///     >>> wrap.run()
+///     >>> ring.tolist()
+///     [3, 1, 2, 3, 1]
 #[pyfunction]
 #[pyo3(signature = (pairs, *, op=None, cast=false, stream=None, groups=None))]
 pub fn plan(
@@ -146,7 +158,7 @@ impl PyPlan {
     /// For this run, `indices` replaces the lists of the indexed views. It is one list for all, or a
     /// sequence of lists that the views take in turn, each destination before its source. None in
     /// that sequence keeps a view's own list.
-    #[pyo3(signature = (indices=None, *, stream=None))]
+    #[pyo3(signature = (*, indices=None, stream=None))]
     fn run(
         &self,
         py: Python<'_>,
@@ -169,8 +181,8 @@ impl PyPlan {
 
     /// Queues what `run` would do, behind the events in `after`, and gives an `Event` for its end.
     #[pyo3(
-        signature = (indices=None, *, stream=None, after=None),
-        text_signature = "($self, indices=None, *, stream=None, after=())"
+        signature = (*, indices=None, stream=None, after=None),
+        text_signature = "($self, *, indices=None, stream=None, after=())"
     )]
     fn run_async(
         this: &Bound<'_, PyPlan>,
@@ -190,7 +202,7 @@ impl PyPlan {
         })
     }
 
-    /// Says what `run` does.
+    /// Gives an `Explanation` of what `run` does.
     fn explain<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         explanation(py, &self.plan)
     }

@@ -18,6 +18,12 @@ use crate::stream::{self, DeviceChoice};
 /// Sets the most threads that one copy takes, and any of the library's tuning sizes by name.
 ///
 /// Later copies on every thread follow it; a `Plan` keeps what it was made with.
+///
+///     >>> before = restride.configuration()
+///     >>> restride.configure(threads=2, link_blocks=4)
+///     >>> restride.configuration()["threads"]
+///     2
+///     >>> restride.configure(**before)
 #[pyfunction]
 #[pyo3(signature = (*, threads=None, **sizes))]
 pub fn configure(threads: Option<Count>, sizes: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
@@ -36,6 +42,9 @@ pub fn configure(threads: Option<Count>, sizes: Option<&Bound<'_, PyDict>>) -> P
 }
 
 /// Every setting that `configure` takes, with its present value.
+///
+///     >>> restride.configuration()["threads"] >= 1
+///     True
 #[pyfunction]
 pub fn configuration() -> PyResult<BTreeMap<&'static str, usize>> {
     let tuning = Tuning::current().or_raise()?;
@@ -46,6 +55,8 @@ pub fn configuration() -> PyResult<BTreeMap<&'static str, usize>> {
 }
 
 /// The number of GPUs that this process can use. It starts the driver, but creates no context.
+///
+///     >>> array = restride.empty(8, "float32", "device" if restride.gpu_count() else "pageable")
 #[pyfunction]
 pub fn gpu_count(py: Python<'_>) -> PyResult<usize> {
     stream::usable_gpus(py)
@@ -53,6 +64,11 @@ pub fn gpu_count(py: Python<'_>) -> PyResult<usize> {
 
 /// The major and minor version of the NVRTC that compiles kernels. If none is found, so that copies
 /// on a GPU are slower, the `RuntimeError` lists where it was looked for.
+///
+///     >>> try:
+///     ...     major, minor = restride.compiler_version()
+///     ... except RuntimeError as places:
+///     ...     advice = str(places)
 #[pyfunction]
 pub fn compiler_version(py: Python<'_>) -> PyResult<(u32, u32)> {
     unlocked(py, || restride::compiler_version().or_raise())

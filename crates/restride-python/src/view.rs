@@ -164,6 +164,9 @@ impl List {
 }
 
 /// One side of a copy, from `indexed` or `typed`. It keeps its array alive.
+///
+///     >>> restride.indexed(numpy.empty((9, 4), "float32"), [0, 8]).nbytes
+///     32
 #[pyclass(frozen, name = "View", module = "restride")]
 pub struct PyView(Operand);
 
@@ -190,6 +193,11 @@ impl PyView {
 ///
 /// A destination's entries must differ. In a list on the host, a repeat is refused. In one on a GPU
 /// it raises nothing and leaves unspecified values at that position, with an `op` too.
+///
+///     >>> out = numpy.zeros(4, int)
+///     >>> restride.copy(restride.indexed(out, [3, 0]), [7, 8])
+///     >>> out.tolist()
+///     [8, 0, 0, 7]
 #[pyfunction]
 #[pyo3(signature = (array, index, axis=Distance(0)), text_signature = "(array, index, axis=0)")]
 pub fn indexed(
@@ -220,6 +228,12 @@ pub fn indexed(
 ///
 /// The other side of a copy needs the same number of bytes. For a partial pack or unpack, `start`
 /// and `stop` choose bytes of the packed stream.
+///
+///     >>> grid, packed = numpy.arange(6, dtype="int32"), numpy.empty(2, "int32")
+///     >>> column = restride.Layout.vector(2, 1, 3, "int32")
+///     >>> restride.copy(packed, restride.typed(grid, column, offset=4))
+///     >>> packed.tolist()
+///     [1, 4]
 #[pyfunction]
 #[pyo3(
     signature = (buffer, layout, count=Count(1), offset=Distance(0), *, start=Count(0), stop=None),

@@ -218,12 +218,12 @@ def test_pools_count_cap_and_trim(memory):
     assert (array.memory, array.nbytes, array.strides) == (memory, 4 << 20, (4,))
     assert restride.pool_statistics(memory).live == before.live + array.nbytes
     del array
-    restride.set_pool_cap(before.reserved + (1 << 20), memory)
+    restride.set_pool_cap(memory, before.reserved + (1 << 20))
     try:
         with pytest.raises(MemoryError, match=str(1 << 28)):
             restride.empty(1 << 28, "u1", memory)
     finally:
-        restride.set_pool_cap(None, memory)
+        restride.set_pool_cap(memory, None)
     after = restride.pool_statistics(memory)
     assert (after.live, after.cap) == (before.live, None)
     assert after.peak >= before.live + (4 << 20)

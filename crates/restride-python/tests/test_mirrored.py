@@ -51,7 +51,9 @@ def test_only_stale_elements_move_and_the_adopted_array_is_the_hosts_side(device
     mirrored.read_on_device()
     assert np.shares_memory(mirrored.read_on_host(np.s_[1:3]), values)
     assert values.sum() == 10
-    assert mirrored.traffic() == restride.Traffic(1, 160, 1, 80, 0)
+    assert mirrored.traffic() == restride.Traffic(
+        uploads=1, uploaded_bytes=160, downloads=1, downloaded_bytes=80, prefetches=0
+    )
 
 
 def test_memory_is_not_replaced_under_a_live_array(device):

@@ -54,7 +54,6 @@ def usual():
         "distributions": ["block"],
         "pairs": [(rows(), rows())],
         "memory": "pageable",
-        "cap": None,
         "datatype": None,
         "data": Layout.byte().to_bytes(),
     }
@@ -123,8 +122,8 @@ def test_settings():
     before = restride.configuration()
     try:
         for value in odd_values():
-            attempt(restride.set_pool_cap, cap=value, memory="pageable")
-            restride.set_pool_cap(cap=None, memory="pageable")
+            attempt(restride.set_pool_cap, "pageable", value)
+            restride.set_pool_cap("pageable", None)
             for name in before:
                 attempt(restride.configure, **{name: value})
                 out = np.zeros((3, 2))

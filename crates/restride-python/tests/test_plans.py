@@ -58,7 +58,7 @@ def test_each_group_can_be_waited_for(memory, groups, ends):
     src, dst = noise((5, 1000), "u1"), np.zeros((5, 1000), "u1")
     event = restride.plan(zip(dst, placed(src, memory), strict=True), groups=groups).run_async()
     for group, end in enumerate(ends):
-        event.wait(group)
+        event.wait(group=group)
         assert event.done(group=group)
         np.testing.assert_array_equal(dst[:end], src[:end])
     assert event.done()

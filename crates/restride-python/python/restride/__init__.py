@@ -3,13 +3,11 @@
 >>> import numpy, restride
 >>> matrix, out = numpy.arange(6).reshape(2, 3), numpy.empty((3, 2), int)
 >>> restride.copy(out, matrix.T)
+>>> out.tolist()
+[[0, 3], [1, 4], [2, 5]]
 """
 
-import atexit
-import os
-import sys
-
-from . import _native
+from . import _native, _process
 from ._array import Array, empty, view
 from ._explanation import Explanation
 from ._mirrored import Mirrored, Traffic
@@ -67,7 +65,10 @@ __all__ = [
     "view",
 ]
 
-# PyTorch's and CuPy's wheels put NVRTC among this interpreter's packages.
-_native.add_package_folders([folder for folder in sys.path if isinstance(folder, str)])
-atexit.register(_native.finish_copies)
-os.register_at_fork(after_in_child=_native.forget_parent)
+# Reprs and pickles then name the package, and none of its private modules.
+for _name in __all__:
+    if globals()[_name].__module__ != __name__:
+        globals()[_name].__module__ = __name__
+del _name
+
+_process.attach()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import Any, SupportsIndex, cast
+from typing import Any, SupportsIndex, cast, final
 
 import numpy as np
 
@@ -16,11 +16,19 @@ _LEGACY_STREAM = 1
 _NO_STREAM = -1
 
 
+@final
 class Array(_native.RawArray, _native.BufferExporter):
     """A strided array in any memory. `Array(other)` shares the memory of another framework's.
 
     It exports DLPack; on the host, `__array_interface__` and a buffer; and on a GPU,
     `__cuda_array_interface__`. It can be sliced and transposed, but does no arithmetic.
+
+    >>> array = restride.Array(numpy.zeros((2, 3), "int16"))
+    >>> array.T[1:] = [1, 2]
+    >>> array
+    <restride.Array (2, 3) of int16 in pageable memory>
+    >>> array.numpy().tolist()
+    [[0, 1, 1], [0, 2, 2]]
     """
 
     __slots__ = ("__weakref__", "_streams")
@@ -219,7 +227,12 @@ def empty(
 ) -> Array:
     """Allocate a dense array in C order from the pool of `memory`, without clearing it.
 
-    `device=None` is the caller's current GPU. With no GPU, pinned memory is pageable.
+    `memory` is "pageable", "pinned", "device" or "managed". `device=None` is the caller's current
+    GPU. With no GPU, pinned memory is pageable.
+
+    >>> staging = restride.empty((4, 3), "float32")
+    >>> staging.shape, staging.strides
+    ((4, 3), (12, 4))
     """
     return Array(_native.allocate(as_shape(shape), dtype, memory, device))
 
@@ -234,6 +247,9 @@ def view(
     """Read the bytes of a contiguous buffer, on the host or a GPU, as an array of `dtype`.
 
     `strides` and `offset` are in bytes, and need no alignment. Without strides it is in C order.
+
+    >>> restride.view(bytes([9, 1, 0, 2, 0]), "uint16", 2, offset=1).numpy().tolist()
+    [1, 2]
     """
     memory = _native.RawArray(buffer)
     memory._check_contiguous()

@@ -2,17 +2,23 @@
 
 
 class Explanation(str):
-    """Text for people, which may change, with its facts as attributes."""
+    """Text for people, from `explain`, with its facts as attributes. The wording may change.
+
+    route: such as "driver copy" or "pipeline".
+    kernel: the class of the kernel that reorders, on a GPU or else on the CPU, or None.
+    bytes: the bytes that are written.
+    link_bytes: the bytes that cross between the host and a GPU.
+    scratch_bytes: the host and device memory that is needed on the way.
+    threads: the CPU threads that move bytes.
+
+    >>> x = numpy.zeros(5)
+    >>> restride.explain(x[1:], x[:-1]).scratch_bytes
+    32
+    """
 
     route: str
-    """Such as "driver copy" or "pipeline"."""
     kernel: str | None
-    """The class of the kernel that reorders, on a GPU or else on the CPU."""
     bytes: int
-    """The bytes that are written."""
     link_bytes: int
-    """The bytes that cross between the host and a GPU."""
     scratch_bytes: int
-    """The host and device memory that is needed on the way."""
     threads: int
-    """The CPU threads that move bytes."""

@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from types import EllipsisType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias, final
 
 import numpy as np
 
@@ -15,8 +16,19 @@ Window: TypeAlias = EllipsisType | int | slice | tuple[EllipsisType | int | slic
 """Integers and slices with a step of 1, as `numpy.s_` writes them."""
 
 
-class Traffic(NamedTuple):
-    """What a `Mirrored` array has moved between its sides."""
+@dataclass(frozen=True, kw_only=True)
+class Traffic:
+    """What a `Mirrored` array has moved between its sides.
+
+    uploads, uploaded_bytes: the copies to the device, and their bytes.
+    downloads, downloaded_bytes: the copies to the host, and their bytes.
+    prefetches: the migrations of managed memory.
+
+    >>> field = restride.Mirrored(numpy.zeros(100, "float32"))
+    >>> _ = field.read_on_device()
+    >>> field.traffic().uploaded_bytes
+    400
+    """
 
     uploads: int
     uploaded_bytes: int
@@ -25,12 +37,18 @@ class Traffic(NamedTuple):
     prefetches: int
 
 
+@final
 class Mirrored:
     """Adopts a contiguous array as the host's side of one that a device also has.
 
     An access says which window it wants and what it will do there, and only stale elements move.
     It gives an `Array`, which is good until the next access unless both only read. Use the adopted
     array only through accesses. `device=None` is the current GPU or, with no GPU, the host.
+
+    >>> field = restride.Mirrored(numpy.zeros((2, 3), "int32"))
+    >>> field.update_on_device(numpy.s_[:, 1:])[...] = 7
+    >>> field.read_on_host(0).numpy().tolist()
+    [0, 7, 7]
     """
 
     def __init__(self, array: ArrayLike, device: DeviceLike = None) -> None:
@@ -49,7 +67,7 @@ class Mirrored:
 
     @property
     def dtype(self) -> np.dtype[Any] | str:
-        """As for `Array`."""
+        """The type of its elements, as for `Array`."""
         return self._dtype
 
     @property
@@ -105,7 +123,8 @@ class Mirrored:
 
     def traffic(self) -> Traffic:
         """Count all that has been moved so far."""
-        return Traffic(*self._raw.traffic())
+        counts = zip(fields(Traffic), self._raw.traffic(), strict=True)
+        return Traffic(**{field.name: count for field, count in counts})
 
     def __repr__(self) -> str:
         device = "the host" if self.device is None else f"GPU {self.device}"

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from ._native import Element, Layout
 
@@ -95,14 +95,14 @@ class _Reader:
             return inner
         if combiner in _PLAIN:
             return _PLAIN[combiner](**given, old=inner)
-        order = "C" if given.get("order") == self.mpi.ORDER_C else "F"
+        order: Literal["C", "F"] = "C" if given.get("order") == self.mpi.ORDER_C else "F"
         if combiner == "SUBARRAY":
-            return Layout.subarray(given["sizes"], given["subsizes"], given["starts"], inner, order)
+            box = given["sizes"], given["subsizes"], given["starts"]
+            return Layout.subarray(*box, inner, order=order)
         if combiner == "DARRAY":
             ways = list(map(self.distribution, given["distribs"], given["dargs"]))
-            return Layout.darray(
-                given["size"], given["rank"], given["gsizes"], ways, given["psizes"], inner, order
-            )
+            grid = given["size"], given["rank"], given["gsizes"], ways, given["psizes"]
+            return Layout.darray(*grid, inner, order=order)
         raise TypeError(f"cannot read a datatype made by {combiner}")
 
     def distribution(self, way: int, block: int) -> tuple[str, int | None]:

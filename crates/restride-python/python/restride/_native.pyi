@@ -1,41 +1,43 @@
+import sys
 from collections.abc import Iterable, Sequence
 from types import TracebackType
-from typing import Any, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final
 
 import numpy as np
 from typing_extensions import Self, disjoint_base
 
 from ._explanation import Explanation
-from ._types import ArrayLike, DeviceLike, DTypeLike, MemoryKind, StreamLike
+from ._types import ArrayLike, DeviceLike, DTypeLike, MemoryKind, Op, StreamLike
 
 _Side: TypeAlias = View | ArrayLike
 _Pairs: TypeAlias = Iterable[Sequence[_Side]]
 _After: TypeAlias = Event | Iterable[Event] | None
 _Groups: TypeAlias = int | Sequence[int] | None
 _Integers: TypeAlias = Sequence[int] | np.ndarray[Any, Any]
+_Order: TypeAlias = Literal["C", "F"]
 _Old: TypeAlias = Layout | DTypeLike
 
 __version__: str
 
 def copy(
-    dst: _Side, src: _Side, *, op: str | None = None, cast: bool = False, stream: StreamLike = None
+    dst: _Side, src: _Side, *, op: Op | None = None, cast: bool = False, stream: StreamLike = None
 ) -> None: ...
 def copy_async(
     dst: _Side,
     src: _Side,
     *,
-    op: str | None = None,
+    op: Op | None = None,
     cast: bool = False,
     stream: StreamLike = None,
     after: _After = (),
 ) -> Event: ...
 def copy_many(
-    pairs: _Pairs, *, op: str | None = None, cast: bool = False, stream: StreamLike = None
+    pairs: _Pairs, *, op: Op | None = None, cast: bool = False, stream: StreamLike = None
 ) -> None: ...
 def copy_many_async(
     pairs: _Pairs,
     *,
-    op: str | None = None,
+    op: Op | None = None,
     cast: bool = False,
     stream: StreamLike = None,
     after: _After = (),
@@ -44,14 +46,12 @@ def copy_many_async(
 def plan(
     pairs: _Pairs,
     *,
-    op: str | None = None,
+    op: Op | None = None,
     cast: bool = False,
     stream: StreamLike = None,
     groups: _Groups = None,
 ) -> Plan: ...
-def explain(
-    dst: _Side, src: _Side, *, op: str | None = None, cast: bool = False
-) -> Explanation: ...
+def explain(dst: _Side, src: _Side, *, op: Op | None = None, cast: bool = False) -> Explanation: ...
 def indexed(array: ArrayLike, index: _Integers | ArrayLike, axis: int = 0) -> View: ...
 def typed(
     buffer: ArrayLike,
@@ -74,16 +74,16 @@ class View:
 
 @final
 class Event:
-    def done(self, group: int | None = None) -> bool: ...
-    def wait(self, group: int | None = None) -> None: ...
-    def wait_on(self, stream: StreamLike = None, group: int | None = None) -> None: ...
+    def done(self, *, group: int | None = None) -> bool: ...
+    def wait(self, *, group: int | None = None) -> None: ...
+    def wait_on(self, stream: StreamLike = None, *, group: int | None = None) -> None: ...
     def check_replays(self) -> None: ...
 
 @final
 class Plan:
-    def run(self, indices: Any = None, *, stream: StreamLike = None) -> None: ...
+    def run(self, *, indices: Any = None, stream: StreamLike = None) -> None: ...
     def run_async(
-        self, indices: Any = None, *, stream: StreamLike = None, after: _After = ()
+        self, *, indices: Any = None, stream: StreamLike = None, after: _After = ()
     ) -> Event: ...
     def explain(self) -> Explanation: ...
 
@@ -127,7 +127,7 @@ class Layout:
     def resized(old: _Old, lb: int, extent: int) -> Layout: ...
     @staticmethod
     def subarray(
-        sizes: _Integers, subsizes: _Integers, starts: _Integers, old: _Old, order: str = "C"
+        sizes: _Integers, subsizes: _Integers, starts: _Integers, old: _Old, *, order: _Order = "C"
     ) -> Layout: ...
     @staticmethod
     def darray(
@@ -137,7 +137,8 @@ class Layout:
         distributions: Sequence[str | tuple[str, int | None]],
         grid: _Integers,
         old: _Old,
-        order: str = "C",
+        *,
+        order: _Order = "C",
     ) -> Layout: ...
     @staticmethod
     def from_mpi(datatype: Any) -> Layout: ...
@@ -173,7 +174,8 @@ class Element:
     def named(name: str) -> Element | None: ...
 
 class BufferExporter:
-    def __buffer__(self, flags: int, /) -> memoryview: ...
+    if sys.version_info >= (3, 12):
+        def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @disjoint_base
 class RawArray:

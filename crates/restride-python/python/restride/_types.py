@@ -11,3 +11,15 @@ StreamLike: TypeAlias = Any
 DeviceLike: TypeAlias = Any
 """A GPU's number, "cuda:N", "cpu", a PyTorch or CuPy device, or None for the current GPU."""
 MemoryKind: TypeAlias = Literal["pageable", "pinned", "device", "managed"]
+Op: TypeAlias = Literal[
+    "sum",
+    "prod",
+    "min",
+    "max",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+]
