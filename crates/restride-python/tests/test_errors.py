@@ -50,7 +50,7 @@ REFUSED = [
     (ValueError, "too large", lambda out: view(out, "u1", (2**32, 2**32), (0, 0))),
     (ValueError, "64 bits", lambda out: view(out, "u1", 2**64)),
     (ValueError, "-1 must not be negative", lambda out: view(out, "u1", -1)),
-    (ValueError, "2 axes.* 1 strides", lambda out: view(out, "u1", (1, 1), (1,))),
+    (ValueError, "strides.* 1 .* 2", lambda out: view(out, "u1", (1, 1), (1,))),
     (ValueError, r"contiguous.*\(12, 8\)", lambda out: view(out[:, ::2], "u1", 1)),
     (ValueError, r"4\.\.52.* 48", lambda out: typed(out, "f4", 12, 4)),
     (ValueError, r"0\.\.9", lambda out: typed(out, "f4", 2, stop=9)),
