@@ -83,9 +83,11 @@ impl Stream {
         uses.iter()
             .for_each(|(keeper, _)| keeper.hazards(Access::Read, &mut earlier));
         match self.queue() {
-            Some(queue) => queue
-                .enter()
-                .and_then(|_current| queue.main.synchronize())?,
+            // Unlike a wait for the stream, an event also follows the legacy stream where work would.
+            Some(queue) => {
+                let _current = queue.enter()?;
+                queue.main.record()?.has_happened(true)?;
+            }
             None => earlier.extend(
                 self.record()?
                     .marks
