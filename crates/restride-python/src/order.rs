@@ -232,7 +232,7 @@ impl Order {
             Err(error) => Err(exception(error)),
         };
         for lane in self.lanes.iter().chain(&self.earlier) {
-            if !lane.stream.is_idle().or_raise()? {
+            if !lane.is_clear()? {
                 tolerate(lane.stream.synchronize())?;
             }
         }

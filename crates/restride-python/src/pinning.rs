@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use restride::{Memory, PinnedRange};
+use restride::{Error, Memory, PinnedRange};
 
 use crate::allocation::memory_named;
 use crate::array::Owner;
-use crate::error::{OrRaise, unlocked};
+use crate::error::{exception, unlocked};
 use crate::flights;
 use crate::import::{self, Hold};
 use crate::stream::{self, DeviceChoice};
@@ -36,7 +36,8 @@ pub struct Pin(Mutex<Option<(PinnedRange, Owner)>>);
 /// Pins the memory of a host array, from its lowest byte to its highest, while the result lives.
 ///
 /// It first waits for the copies in flight. Pinning is slow, so it pays for an array that is copied
-/// many times. It does nothing to memory that is already pinned, or if there is no GPU.
+/// many times. It does nothing to memory that is already pinned, or if there is no GPU. The driver
+/// refuses memory that is partly pinned, is mapped read-only, or is shared with a file on disk.
 ///
 ///     >>> frame = numpy.zeros((1080, 1920), "uint8")
 ///     >>> with restride.pin(frame):
@@ -57,10 +58,26 @@ pub fn pin(array: &Bound<'_, PyAny>) -> PyResult<Pin> {
     // SAFETY: the owner outlives the range. Before that ends, copies in flight are waited for and
     // plans are told.
     let range = unlocked(py, || unsafe {
-        PinnedRange::from_raw_parts(array.pointer(), array.addresses().len()).or_raise()
+        PinnedRange::from_raw_parts(array.pointer(), array.addresses().len()).map_err(refusal)
     })?;
     end_epoch();
     Ok(Pin(Mutex::new(Some((range, array.owner)))))
+}
+
+/// Says what the driver's codes mean here.
+fn refusal(error: Error) -> PyErr {
+    const INVALID_VALUE: i32 = 1;
+    const ALREADY_REGISTERED: i32 = 712;
+    let reason = match &error {
+        Error::Cuda(error) if error.code() == Some(ALREADY_REGISTERED) => {
+            "part of it is already pinned"
+        }
+        Error::Cuda(error) if error.code() == Some(INVALID_VALUE) => {
+            "it may be read-only, a shared mapping of a file, or partly pinned"
+        }
+        _ => return exception(error),
+    };
+    PyValueError::new_err(format!("cannot pin the array's memory: {reason}; {error}"))
 }
 
 #[pymethods]

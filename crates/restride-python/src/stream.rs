@@ -35,6 +35,8 @@ static STREAMS: Mutex<BTreeMap<Key, &'static Stream>> = Mutex::new(BTreeMap::new
 #[derive(Clone)]
 pub struct Lane {
     pub stream: &'static Stream,
+    /// The default stream, if work on this one may have to wait for it.
+    default: Option<&'static Stream>,
     pub owner: Option<Owner>,
 }
 
@@ -49,9 +51,16 @@ impl Lane {
         self.stream.is_idle() == Err(Error::StreamIsCapturing)
     }
 
+    /// Whether work put here now would start at once. A blocking stream, which is CuPy's usual kind,
+    /// waits for the default one, but the driver calls it idle all the same.
+    pub fn is_clear(&self) -> PyResult<bool> {
+        let is_idle = |default: &Stream| default.is_idle() == Ok(true);
+        Ok(self.stream.is_idle().or_raise()? && self.default.is_none_or(is_idle))
+    }
+
     /// Makes this lane's later work wait for all that is now on `earlier`.
     pub fn follow(&self, earlier: &Lane) -> PyResult<()> {
-        if self != earlier && !earlier.stream.is_idle().or_raise()? {
+        if self != earlier && !earlier.is_clear()? {
             let event = earlier.stream.record().or_raise()?;
             self.stream.after(&event).or_raise()?;
         }
@@ -73,7 +82,11 @@ fn lane(
             *STREAMS.lock().entry(key).or_insert(opened)
         }
     };
-    Ok(Lane { stream, owner })
+    Ok(Lane {
+        stream,
+        default: None,
+        owner,
+    })
 }
 
 /// The thread that runs asynchronous copies within pageable memory.
@@ -95,9 +108,16 @@ pub fn borrow(py: Python<'_>, gpu: u32, handle: usize, owner: Option<Owner>) -> 
         )));
     }
     let handle = if handle == LEGACY_HANDLE { 0 } else { handle };
-    lane(py, Key::Borrowed(gpu, handle), owner, || {
+    let default = (handle != 0)
+        .then(|| borrow(py, gpu, 0, None))
+        .transpose()?;
+    let borrowed = lane(py, Key::Borrowed(gpu, handle), owner, || {
         // SAFETY: the stream is only used through lanes, for which the caller keeps it live.
         unsafe { Stream::from_raw(&Device::gpu(gpu)?, ptr::with_exposed_provenance_mut(handle)) }
+    })?;
+    Ok(Lane {
+        default: default.map(|default| default.stream),
+        ..borrowed
     })
 }
 

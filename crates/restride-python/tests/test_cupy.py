@@ -64,6 +64,22 @@ def test_a_stream_may_be_given_or_named_by_an_interface_and_then_destroyed(cupy,
         assert (out == value).all()
 
 
+@pytest.mark.parametrize("is_described", [False, True])
+def test_a_blocking_stream_follows_the_default_one(cupy, delay, is_described):
+    src, out, other = cupy.zeros(1000), np.zeros(1000), cupy.cuda.Stream(non_blocking=True)
+    blocking = cupy.cuda.Stream()
+    for value in 1, 2:
+        delay()
+        src.fill(value)
+        with blocking:
+            if is_described:
+                described = SimpleNamespace(__cuda_array_interface__=src.__cuda_array_interface__)
+                restride.copy_async(out, described, stream=other).wait()
+            else:
+                restride.copy(out, src)
+        assert (out == value).all()
+
+
 def test_an_interfaces_stream_waits_for_a_copy_on_another(cupy, delay):
     other, out = cupy.cuda.Stream(non_blocking=True), cupy.zeros(1000)
     with cupy.cuda.Stream(non_blocking=True):

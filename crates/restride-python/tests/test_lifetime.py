@@ -85,6 +85,28 @@ def test_a_given_stream_still_follows_copies_of_pageable_memory(gpu, call):
     assert fetched(there).all()
 
 
+@pytest.mark.parametrize("call", [restride.copy, restride.copy_async])
+@pytest.mark.parametrize("late", ["values", "index"])
+def test_a_stream_that_blocks_on_the_default_one_follows_its_work(gpu, call, late):
+    per_thread, table = 2, np.arange(9)
+    there, out = placed(np.zeros(1, int), "device"), placed(np.zeros(1, int), "device")
+    src = there if late == "values" else restride.indexed(table, there)
+    for value in 1, 2:
+        keep_busy("device")
+        restride.copy_async(there, value)
+        call(out, src, stream=per_thread)
+        assert fetched(out) == value
+
+
+def test_what_the_driver_cannot_pin_is_a_value_error(gpu, tmp_path):
+    values = np.zeros(1 << 16)
+    with restride.pin(values[:100]), pytest.raises(ValueError, match="already pinned"):
+        restride.pin(values)
+    values.tofile(tmp_path / "file")
+    with pytest.raises(ValueError, match="read-only"):
+        restride.pin(np.memmap(tmp_path / "file", mode="r"))
+
+
 def test_pinning_follows_a_copy_in_flight(gpu):
     values = np.zeros(1 << 16)
     restride.pin(values).unpin()

@@ -62,8 +62,8 @@ impl Driver {
         self.check(unsafe { self.api.cuMemFreeHost(host_pointer(address)) })
     }
 
-    /// Pins host memory for every context. It fails if any of it is pinned already, or is mapped
-    /// read-only.
+    /// Pins host memory for every context. It fails if any of it is pinned already, is mapped
+    /// read-only, or is shared with a file on disk.
     ///
     /// # Safety
     /// The range is mapped, and stays so until [`Self::unregister_host`].

@@ -38,6 +38,9 @@ impl Driver {
 
     /// Waits for everything on a stream. On a capturing stream this fails and spoils the capture.
     ///
+    /// Neither this nor [`Self::stream_is_idle`] counts the legacy stream's work, which new work on a
+    /// blocking stream would wait for. An event recorded on the stream does.
+    ///
     /// # Safety
     /// `stream` is live.
     #[inline]
