@@ -63,7 +63,7 @@ pub fn run(shell: &Shell, metadata: &Metadata) -> Result<()> {
         install(shell, executable, &bundle.join(name))?;
     }
     copy_files(shell, PYTEST_FOLDER, &bundle.join("python"))?;
-    let wheel = wheel::build(shell, &venv::prepare(shell)?, "release")?;
+    let wheel = wheel::build(shell, &venv::prepare(shell)?, "installed")?;
     shell.copy_file(wheel, bundle)?;
     let source = bundle.join("source");
     for folder in PYTHON_SOURCES {
