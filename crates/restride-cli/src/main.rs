@@ -8,6 +8,7 @@ mod explain;
 mod indexing;
 mod npy;
 mod output;
+mod regular_file;
 mod tune;
 mod view;
 

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
 use restride::Strided;
 
+use crate::regular_file;
 pub use header::Header;
 
 /// A mapped `.npy` file that holds all the data that its header promises.
@@ -33,7 +34,7 @@ impl NpyFile {
 
     fn map(path: &Path) -> Result<NpyFile> {
         // Asked before opening, which would wait for a writer if this were a named pipe.
-        ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
+        regular_file::require(&fs::metadata(path)?)?;
         // SAFETY: this process never writes to the file: an output of the same name is a new
         // file renamed over it. That no other process does is a documented condition of use.
         let map = unsafe { Mmap::map(&File::open(path)?) }?;

@@ -2,17 +2,20 @@
 
 mod interrupt;
 
-use std::fs::{self, File, Permissions};
+use std::ffi::CString;
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use memmap2::MmapMut;
 use tempfile::NamedTempFile;
 
-use interrupt::removed_on_signal;
+use crate::regular_file;
+use interrupt::remove_on_signal;
 
 /// A temporary file beside the target. Dropping it without [`Output::commit`] deletes it.
 pub struct Output {
@@ -23,20 +26,26 @@ pub struct Output {
 
 impl Output {
     pub fn create(path: &Path, len: usize) -> Result<Output> {
-        let kept_permissions = existing_permissions(path)?;
+        let old = replaceable(path)?;
         let target = follow_links(path)?;
         let folder = target.parent().context("it is not a regular file")?;
-        let temporary = removed_on_signal(|| {
-            // The umask narrows this mode, as it does for any new file.
-            let new_file = Permissions::from_mode(0o666);
-            tempfile::Builder::new()
-                .prefix(".restride-")
-                .permissions(kept_permissions.clone().unwrap_or(new_file))
-                .tempfile_in(folder)
-        })?;
+        // The umask narrows the mode of a new output, as it does for any file.
+        let mode = if old.is_some() { 0o600 } else { 0o666 };
+        let temporary = tempfile::Builder::new()
+            .prefix(".restride-")
+            .make_in(folder, |path| {
+                remove_on_signal(path)?;
+                let mut options = File::options();
+                options.read(true).write(true).create_new(true).mode(mode);
+                options.open(path)
+            })
+            .with_context(|| format!("cannot make a file in {}", folder.display()))?;
         let file = temporary.as_file();
-        if let Some(permissions) = kept_permissions {
-            file.set_permissions(permissions)?;
+        if let Some(old) = old {
+            // Only root may give a file away, and only a member may give it to a group.
+            let _ = fchown(file, None, Some(old.gid()));
+            let _ = fchown(file, Some(old.uid()), None);
+            file.set_permissions(old.permissions())?;
         }
         reserve(file, len).with_context(|| format!("cannot reserve {len} bytes"))?;
         // SAFETY: the file was just created under a random name, and only this map touches it.
@@ -62,20 +71,23 @@ impl Output {
     }
 }
 
-fn existing_permissions(path: &Path) -> Result<Option<Permissions>> {
-    match fs::metadata(path) {
-        Ok(metadata) => {
-            // The rename would replace a pipe or a device node rather than write to it.
-            ensure!(metadata.is_file(), "it is not a regular file");
-            Ok(Some(metadata.permissions()))
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
+/// The file at `path`, if there is one. A rename would replace even what must not be written to.
+fn replaceable(path: &Path) -> Result<Option<Metadata>> {
+    let metadata = match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        metadata => metadata?,
+    };
+    regular_file::require(&metadata)?;
+    let name = CString::new(path.as_os_str().as_bytes())?;
+    // SAFETY: the name is a C string that outlives the call.
+    match unsafe { libc::access(name.as_ptr(), libc::W_OK) } {
+        0 => Ok(Some(metadata)),
+        _ => Err(io::Error::last_os_error()).context("it is read-only"),
     }
 }
 
 /// Unlike `fs::canonicalize`, follows a link to a file that does not exist yet. A cycle of links
-/// has already failed [`existing_permissions`].
+/// has already failed [`replaceable`].
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = path::absolute(path)?;
     while path.is_symlink() {

@@ -1,7 +1,7 @@
 //! Puts new sizes in a tuning file, and leaves the rest of it as the user wrote it.
 
 use std::fs;
-use std::path::{self, Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use restride::Tuning;
@@ -24,10 +24,10 @@ pub fn read(path: &Path) -> Result<Tuning> {
 /// Makes the file's folder, and fails now if writing there would fail after the search.
 pub fn prepare(path: &Path) -> Result<()> {
     let prepare = || {
-        let path = fs::canonicalize(path).or_else(|_| path::absolute(path))?;
-        let folder = path.parent().unwrap_or(&path);
-        fs::create_dir_all(folder)?;
-        tempfile::tempfile_in(folder).map(drop)
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder)?;
+        }
+        Output::create(path, NEW_FILE.len()).map(drop)
     };
     prepare().with_context(|| cannot_write(path))
 }

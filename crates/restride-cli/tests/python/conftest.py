@@ -24,9 +24,9 @@ class Program:
     def run(self, *options, **popen):
         return subprocess.run(self.command(*options), capture_output=True, text=True, **popen)
 
-    def copies(self, expected, *options):
+    def copies(self, expected, *options, **popen):
         """Checks that copying the input gives the shape, dtype and bytes of `expected`."""
-        result = self.run(*options)
+        result = self.run(*options, **popen)
         assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
         actual = np.load(self.output, max_header_size=1 << 24)
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
