@@ -1,6 +1,5 @@
 //! The syntax and meaning of NumPy's basic indexing and of `numpy.transpose`'s axes.
 
-use std::num::IntErrorKind;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -112,14 +111,14 @@ impl<T: FromStr<Err: Into<anyhow::Error>>> FromStr for List<T> {
 
 /// Python's integers are unbounded. Saturating keeps their meaning, as no axis is that long.
 fn integer(text: &str) -> Result<i128> {
-    match text.replace('_', "").parse::<i128>() {
-        Ok(number) => Ok(number),
-        Err(error) => match error.kind() {
-            IntErrorKind::PosOverflow => Ok(i128::MAX),
-            IntErrorKind::NegOverflow => Ok(i128::MIN),
-            _ => bail!("`{text}` is not an integer"),
-        },
-    }
+    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let is_digits = |group: &str| !group.is_empty() && group.bytes().all(|b| b.is_ascii_digit());
+    ensure!(
+        digits.split('_').all(is_digits),
+        "`{text}` is not an integer"
+    );
+    let size = digits.replace('_', "").parse().unwrap_or(i128::MAX);
+    Ok(if text.starts_with('-') { -size } else { size })
 }
 
 /// The position that `index` names among `extent`, counting from the end if it is negative.

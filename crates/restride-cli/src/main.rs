@@ -6,6 +6,8 @@ mod devices;
 mod element;
 mod explain;
 mod indexing;
+#[cfg(test)]
+mod mutations;
 mod npy;
 mod output;
 mod regular_file;

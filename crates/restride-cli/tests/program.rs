@@ -211,8 +211,15 @@ fn bench_refuses_bad_workloads() {
         (r#""perm": [0, 0]"#, "twice"),
         (r#""take": 5"#, "5 of only 4 rows"),
         (r#""slices": [[3, -1, -1]]"#, "selects nothing"),
+        (r#""take": 1000000000000000000"#, "cannot allocate"),
     ] {
-        let case = r#""name": "bad", "dtype": "u8", "shape": [4, 4], "routes": ["hh"]"#;
+        let rows = if message == "cannot allocate" {
+            1_u64 << 60
+        } else {
+            4
+        };
+        let case =
+            format!(r#""name": "bad", "dtype": "u8", "shape": [{rows}, 4], "routes": ["hh"]"#);
         fs::write(&file, format!(r#"{{"cases": [{{{case}, {field}}}]}}"#)).unwrap();
         fails(
             &["bench", "--workloads", file.path().to_str().unwrap()],

@@ -72,10 +72,10 @@ fn measure(
         .context("on a stream")?;
 
     let mut fresh_list_time = None;
-    if let Some(index) = &case.index {
+    if let Some(index) = case.index() {
         let rows = case.strided()?;
         let copy = |to: &mut Buffer<u8>, from: &Buffer<u8>| {
-            let fresh = ends(Selection::indexed(rows.clone(), 0, &index[..])?);
+            let fresh = ends(Selection::indexed(rows.clone(), 0, index)?);
             Ok(plan.run(fresh.transfer(to, from)?)?)
         };
         let (to, from) = arena.buffers(route);
@@ -104,10 +104,10 @@ fn measure(
 }
 
 fn prepared_view(case: &Case, route: Route) -> Result<Selection<'static>> {
-    let Some(index) = &case.index else {
+    let Some(index) = case.index() else {
         return Ok(case.strided()?.into());
     };
-    let list = IndexList::new(&index[..]);
+    let list = IndexList::new(index);
     for place in [route.from, route.to] {
         list.prepare(place.memory())?;
     }

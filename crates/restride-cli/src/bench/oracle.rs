@@ -72,7 +72,7 @@ fn dense_axes(case: &Case) -> Vec<Axis> {
     let axis = |(&base_axis, extent): (&usize, usize)| Axis {
         extent,
         source_stride: c_stride(case.base.shape(), base_axis),
-        mapping: match &case.index {
+        mapping: match case.index() {
             Some(index) if base_axis == 0 => {
                 Mapping::Table(index.iter().map(|&row| Some(row as usize)).collect())
             }
@@ -88,7 +88,7 @@ fn base_axes(case: &Case) -> Vec<Axis> {
     let axis = |(base_axis, &extent): (usize, &usize)| Axis {
         extent,
         source_stride: c_stride(&case.dense_shape(), dense_axes[base_axis]),
-        mapping: match &case.index {
+        mapping: match case.index() {
             Some(index) if base_axis == 0 => {
                 let mut table = vec![None; extent];
                 for (position, &row) in index.iter().enumerate() {
@@ -165,7 +165,7 @@ mod tests {
     #[test]
     fn chosen_rows_in_both_directions() {
         let mut case = case(r#""shape": [3, 2], "take": 2"#);
-        case.index = Some(vec![2, 0]);
+        case.index = vec![2, 0].into();
         assert_eq!(expected(&case, Direction::ViewToDense), [4, 5, 0, 1]);
         assert_eq!(
             expected(&case, Direction::DenseToView),

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use restride::Strided;
@@ -44,7 +45,8 @@ pub struct Case {
     /// One for each axis of `base`.
     pub slices: Vec<Positions>,
     pub perm: Vec<usize>,
-    pub index: Option<Vec<i64>>,
+    take: Option<usize>,
+    pub(super) index: OnceLock<Vec<i64>>,
 }
 
 pub fn load(path: Option<&Path>) -> Result<Vec<Case>> {
@@ -72,6 +74,10 @@ impl Case {
             entry.take.is_none() || (entry.slices.is_empty() && entry.perm.is_none()),
             "`take` does not combine with `slices` or `perm`"
         );
+        let (rows, take) = (entry.shape[0], entry.take.unwrap_or(0));
+        ensure!(take <= rows, "it takes {take} of only {rows} rows");
+        // An empty array may have any other extents, whose product could overflow.
+        ensure!(!entry.shape.contains(&0), "its array is empty");
         let slices = entry.shape.iter().enumerate().map(|(axis, &extent)| {
             let [start, stop, step] = entry.slices.get(axis).copied().unwrap_or_default();
             Slice { start, stop, step }.resolve(extent)
@@ -86,10 +92,8 @@ impl Case {
                 Some(axes) => permutation(axes, rank)?,
                 None => (0..rank).collect(),
             },
-            index: entry
-                .take
-                .map(|take| random_rows(entry.shape[0], take))
-                .transpose()?,
+            take: entry.take,
+            index: OnceLock::new(),
         };
         ensure!(
             case.bytes() > 0,
@@ -107,9 +111,16 @@ impl Case {
         Ok(view.permute(&self.perm)?)
     }
 
+    /// The rows of a gather. Choosing them visits every row, so it waits until the array is known
+    /// to fit in memory.
+    pub fn index(&self) -> Option<&[i64]> {
+        let (rows, take) = (self.base.shape()[0], self.take?);
+        Some(self.index.get_or_init(|| random_rows(rows, take)))
+    }
+
     pub fn dense_shape(&self) -> Vec<usize> {
-        let extent = |&axis: &usize| match &self.index {
-            Some(index) if axis == 0 => index.len(),
+        let extent = |&axis: &usize| match self.take {
+            Some(take) if axis == 0 => take,
             _ => self.slices[axis].len,
         };
         self.perm.iter().map(extent).collect()
@@ -130,17 +141,17 @@ impl Case {
 }
 
 /// The first `take` entries of a seeded random permutation, without making all of it.
-fn random_rows(rows: usize, take: usize) -> Result<Vec<i64>> {
-    ensure!(take <= rows, "it takes {take} of only {rows} rows");
+fn random_rows(rows: usize, take: usize) -> Vec<i64> {
     let mut random = fastrand::Rng::with_seed(INDEX_SEED);
-    let mut index = random.choose_multiple(0..i64::try_from(rows)?, take);
+    let mut index = random.choose_multiple(0..rows as i64, take);
     random.shuffle(&mut index);
-    Ok(index)
+    index
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mutations::mutations;
 
     #[test]
     fn built_in_cases_have_their_published_sizes() {
@@ -157,5 +168,36 @@ mod tests {
             let (width, pitch) = (case.bytes() >> 20, case.base.bytes() >> 20);
             assert_eq!(case.name, format!("rows_{width}_pitch_{pitch}"));
         }
+    }
+
+    #[test]
+    fn a_damaged_file_is_refused_or_gives_consistent_cases() {
+        let pieces = [
+            "0",
+            "1",
+            "-1",
+            "null",
+            "[]",
+            "[",
+            "]",
+            ",",
+            "1e3",
+            "4294967296",
+            "9223372036854775807",
+            "-170141183460469231731687303715884105728",
+            "\"take\": 3,",
+            "\"perm\": [0],",
+        ];
+        let mut accepted = 0;
+        for text in mutations(include_str!("../../tests/small_workloads.json"), &pieces) {
+            for case in parse(&text).unwrap_or_default() {
+                assert!((1..=case.base.bytes()).contains(&case.bytes()), "{text}");
+                let view = case.strided().unwrap();
+                assert!(view.span().start >= 0 && view.span().end as usize <= case.base.bytes());
+                assert_eq!(view.shape()[1..], case.dense_shape()[1..], "{text}");
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 0);
     }
 }

@@ -3,22 +3,23 @@
 use anyhow::{Context, Result, bail};
 use py_literal::Value;
 
-use super::literal::as_size;
+use super::literal::{as_size, excerpt};
 
 const TOO_LARGE: &str = "the dtype is too large";
 
 pub fn element_size(descr: &Value) -> Result<usize> {
+    let unknown = || format!("unknown dtype {}", excerpt(descr));
     match descr {
-        Value::String(type_string) => scalar_size(type_string),
+        Value::String(type_string) => scalar_size(type_string)?.with_context(unknown),
         // NumPy writes padding as unnamed fields, so a record is the sum of its fields.
         Value::List(fields) => fields.iter().try_fold(0_usize, |sum, field| {
             sum.checked_add(field_size(field)?).context(TOO_LARGE)
         }),
         Value::Tuple(parts) => match &parts[..] {
             [element, shape] => subarray_size(element, shape),
-            _ => bail!("unknown dtype {descr}"),
+            _ => bail!(unknown()),
         },
-        _ => bail!("unknown dtype {descr}"),
+        _ => bail!(unknown()),
     }
 }
 
@@ -26,34 +27,44 @@ fn field_size(field: &Value) -> Result<usize> {
     match field.as_tuple().map(Vec::as_slice) {
         Some([_name, element]) => element_size(element),
         Some([_name, element, shape]) => subarray_size(element, shape),
-        _ => bail!("unknown dtype field {field}"),
+        _ => bail!("unknown dtype field {}", excerpt(field)),
     }
 }
 
 fn subarray_size(element: &Value, shape: &Value) -> Result<usize> {
-    let extents = shape
-        .as_tuple()
-        .map_or(std::slice::from_ref(shape), Vec::as_slice);
-    extents
-        .iter()
-        .try_fold(element_size(element)?, |size, extent| {
-            let extent = as_size(extent).with_context(|| format!("bad sub-array shape {shape}"))?;
-            size.checked_mul(extent).context(TOO_LARGE)
-        })
+    let bad = || format!("bad sub-array shape {}", excerpt(shape));
+    let size = element_size(element)?;
+    let extents = match shape {
+        Value::Tuple(extents) => extents,
+        // To NumPy, a bare number after a type of no size is that type's size.
+        _ if size == 0 => bail!(bad()),
+        _ => std::slice::from_ref(shape),
+    };
+    extents.iter().try_fold(size, |size, extent| {
+        let extent = as_size(extent).with_context(bad)?;
+        size.checked_mul(extent).context(TOO_LARGE)
+    })
 }
 
-/// Reads a byte order, a kind and a count, as in `<f4`, `|S12` or `>M8[ns]`.
-fn scalar_size(type_string: &str) -> Result<usize> {
-    let unknown = || format!("unknown dtype '{type_string}'");
-    let unordered = type_string.trim_start_matches(['<', '>', '|', '=']);
-    let (kind, rest) = unordered.split_at_checked(1).with_context(unknown)?;
-    let (count, bytes_per_count) = match kind {
-        "b" | "i" | "u" | "f" | "c" | "S" | "V" => (rest, 1),
-        "U" => (rest, 4),
-        "m" | "M" => (rest.split_once('[').map_or(rest, |(count, _unit)| count), 1),
-        "O" => bail!("it holds pickled Python objects; only fixed-size dtypes can be copied"),
-        _ => bail!(unknown()),
+/// Reads a byte order, a kind and a count, as in `<f4`, `|S12` or `>M8[ns]`. Nothing else may
+/// follow: to NumPy, `M8[ns],i4` is a record.
+fn scalar_size(type_string: &str) -> Result<Option<usize>> {
+    let unordered = type_string.strip_prefix(['<', '>', '|', '=']);
+    let Some((kind, rest)) = unordered.unwrap_or(type_string).split_at_checked(1) else {
+        return Ok(None);
     };
-    let count: usize = count.parse().ok().with_context(unknown)?;
-    count.checked_mul(bytes_per_count).context(TOO_LARGE)
+    let (count, unit) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+    let is_unit = |unit: &str| {
+        let name = unit
+            .strip_prefix('[')
+            .and_then(|unit| unit.strip_suffix(']'));
+        name.is_some_and(|name| name.chars().all(char::is_alphanumeric))
+    };
+    Ok(match (kind, count.parse::<usize>(), unit) {
+        ("O", ..) => bail!("it holds pickled Python objects; only fixed-size dtypes can be copied"),
+        ("U", Ok(count), "") => Some(count.checked_mul(4).context(TOO_LARGE)?),
+        ("b" | "i" | "u" | "f" | "c" | "S" | "V", Ok(count), "") => Some(count),
+        ("m" | "M", Ok(8), _) if unit.is_empty() || is_unit(unit) => Some(8),
+        _ => None,
+    })
 }

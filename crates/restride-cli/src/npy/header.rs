@@ -11,6 +11,8 @@ const ZIP_MAGIC: &[u8] = b"PK";
 const DATA_ALIGNMENT: usize = 64;
 /// NumPy cannot load more.
 const MAX_RANK: usize = 64;
+/// Parsing takes time and memory many times the text's length. NumPy's default is 10,000.
+const MAX_HEADER_BYTES: u32 = 1 << 20;
 const TRUNCATED: &str = "the file is truncated inside its header";
 
 pub struct Header {
@@ -38,6 +40,10 @@ impl Header {
             _ => bail!("unknown .npy format version {major}.{minor}"),
         }
         .context(TRUNCATED)?;
+        ensure!(
+            len <= MAX_HEADER_BYTES,
+            "its header takes {len} bytes; the limit is {MAX_HEADER_BYTES}"
+        );
         let (text, data) = rest.split_at_checked(len as usize).context(TRUNCATED)?;
         let text: String = match major {
             3 => str::from_utf8(text).context("bad header")?.into(),
@@ -55,7 +61,7 @@ impl Header {
                 .find_map(|(key, value)| (key.as_string()? == name).then_some(value))
                 .with_context(|| format!("it has no '{name}'"))
         };
-        Ok(Header {
+        let header = Header {
             descr: entry("descr")?.clone(),
             fortran_order: entry("fortran_order")?
                 .as_boolean()
@@ -64,7 +70,15 @@ impl Header {
                 .as_tuple()
                 .and_then(|extents| extents.iter().map(literal::as_size).collect())
                 .context("'shape' is not a tuple of sizes")?,
-        })
+        };
+        // Of a key that is given twice, Python would take the last.
+        ensure!(entries.len() == 3, "it has an unknown or repeated key");
+        let rank = header.shape.len();
+        ensure!(
+            rank <= MAX_RANK,
+            "it has {rank} axes; NumPy allows {MAX_RANK}"
+        );
+        Ok(header)
     }
 
     pub fn layout(&self) -> Result<Strided> {
@@ -106,5 +120,58 @@ impl Header {
         bytes.resize(newline_at, b' ');
         bytes.push(b'\n');
         Ok(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mutations::mutations;
+
+    #[test]
+    fn a_damaged_header_is_refused_or_survives_being_written() -> Result<()> {
+        let valid = r"{'descr': [(('t\n', 'a'), '<M8[s]'), ('b', [('c', '<U2', (2, 1))])], 'fortran_order': True, 'shape': (2L, 3), }";
+        let pieces = [
+            "(",
+            ")",
+            "[",
+            "]",
+            "{",
+            "}",
+            ",",
+            ":",
+            "'",
+            "\"",
+            "\\",
+            "\\U",
+            "\\777",
+            "b",
+            "é",
+            "\0",
+            "0",
+            "-",
+            "+",
+            "_",
+            "0x",
+            "1e999",
+            "1j",
+            "None",
+            "4294967296",
+            "9223372036854775807",
+        ];
+        let mut accepted = 0;
+        for text in mutations(valid, &pieces) {
+            let Ok(header) = Header::from_text(&text) else {
+                continue;
+            };
+            if let Ok(layout) = header.layout() {
+                let written = header.encode_with_shape(layout.shape())?;
+                let (again, _) = Header::parse(&written).with_context(|| text.clone())?;
+                assert_eq!((again.descr, again.shape), (header.descr, header.shape));
+                accepted += 1;
+            }
+        }
+        assert!(accepted > 0);
+        Ok(())
     }
 }

@@ -11,6 +11,8 @@ const MAX_NESTING: usize = 200;
 /// Far more work than valid text takes. Invalid text can make the parser backtrack without end.
 const PARSER_CALLS_PER_BYTE: usize = 500;
 
+const EXCERPT_BYTES: usize = 80;
+
 pub fn parse(text: &str) -> Result<Value> {
     pest::set_call_limit(NonZero::new(PARSER_CALLS_PER_BYTE * (text.len() + 1)));
     with_trailing_commas(text.trim())?
@@ -22,6 +24,16 @@ pub fn parse(text: &str) -> Result<Value> {
 pub fn format(value: &Value) -> Result<String> {
     // `py_literal` leaves NUL bare, which Python refuses.
     Ok(value.format_ascii()?.replace('\0', r"\x00"))
+}
+
+/// The start of a value, for a message.
+pub fn excerpt(value: &Value) -> String {
+    let text = value.format_ascii().unwrap_or_default();
+    let printable = text.replace(|c: char| c.is_control(), "?");
+    match printable.get(..EXCERPT_BYTES) {
+        Some(start) => format!("{start}..."),
+        None => printable,
+    }
 }
 
 /// A non-negative integer that NumPy could use as a size.
@@ -40,6 +52,8 @@ fn with_trailing_commas(text: &str) -> Result<String> {
         match (open_quote, character) {
             (Some(_), '\\') => {
                 output.push(character);
+                // A name may hold a quote, which would hide the brackets after it.
+                ensure!(!characters.as_str().starts_with('N'), "it has a \\N escape");
                 output.extend(characters.next());
                 continue;
             }
@@ -79,5 +93,6 @@ mod tests {
         assert!(parse(&nested(100, "1")).is_ok());
         assert!(parse(&nested(100, "?")).is_err());
         assert!(parse(&nested(100_000, "1")).is_err());
+        assert!(parse(&format!(r"['\N{{'}}', {}]", nested(100_000, "1"))).is_err());
     }
 }

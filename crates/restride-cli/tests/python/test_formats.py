@@ -111,9 +111,20 @@ def test_truncated_files_are_refused(program, length):
         ("'<f4'", f"({2**70},)", "'shape'"),
         ("'<f4'", f"({2**32}, {2**32})", "cannot read"),
         ("'<f4", "(1,)", "bad header"),
+        ("'<M8[s],i4'", "(1,)", "unknown dtype"),
+        ("[('a', 'S0', 5)]", "(1,)", "bad sub-array shape 5"),
+        ("'u1'", "(1,), 'shape': (2,)", "repeated key"),
+        ("'u1'", f"({'1,' * 65})", "it has 65 axes"),
+        (f"'\x1b{'x' * 1000}'", "(1,)", f"unknown dtype '?{'x' * 78}...\n"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_bad_headers_are_refused(program, descr, shape, message):
     text = f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}\n".encode("latin1")
     program.input.write_bytes(b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text + bytes(8))
     program.refuses(message)
+
+
+def test_a_huge_header_is_refused_unread(program):
+    program.input.write_bytes(b"\x93NUMPY\2\0\xff\xff\xff\xff{")
+    program.refuses("its header takes 4294967295 bytes")
