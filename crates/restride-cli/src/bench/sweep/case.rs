@@ -143,7 +143,7 @@ impl Case {
             };
             if range.contains(&case.bytes())
                 && case.fits(LARGEST_BYTES.min(case.bytes() * SPARSEST / ARRAY_ROOM))
-                && !(case.source.is_dense() && case.destination.is_dense())
+                && !case.is_one_run()
             {
                 return case;
             }
@@ -157,6 +157,16 @@ impl Case {
 
     pub fn buffer_bytes(&self, side: &Cut) -> usize {
         side.buffer_len() * self.element_size
+    }
+
+    /// Whether it is a dense copy in disguise, which would flatter the mean: cropped on the
+    /// outermost axis alone, or flipped and permuted alike on both sides.
+    fn is_one_run(&self) -> bool {
+        let [from, to] = [&self.source, &self.destination].map(|side| {
+            side.layout(1)
+                .expect("a case that fits is far from overflow")
+        });
+        from.strides() == to.strides() && from.span().len() == from.bytes()
     }
 
     fn fits(&self, largest: usize) -> bool {
@@ -279,6 +289,7 @@ fn sliced_axis(random: &mut Rng, len: usize) -> (usize, Positions) {
 mod tests {
     use std::collections::BTreeSet;
 
+    use super::super::check::address;
     use super::*;
 
     #[test]
@@ -313,6 +324,19 @@ mod tests {
             assert_eq!(from.shape(), to.shape());
         }
         Ok(())
+    }
+
+    #[test]
+    fn no_case_is_a_dense_copy() {
+        for case in Family::Mixed.cases(1, 500, 30_000) {
+            let [from, to] = [&case.source, &case.destination].map(|side| side.layout(1).unwrap());
+            let mut moves = Vec::from_iter(
+                (0..from.bytes()).map(|element| (address(&from, element), address(&to, element))),
+            );
+            moves.sort_unstable();
+            let follows = |pair: &[(usize, usize)]| pair[1] == (pair[0].0 + 1, pair[0].1 + 1);
+            assert!(!moves.windows(2).all(follows), "{case}");
+        }
     }
 
     #[test]

@@ -155,11 +155,19 @@ impl Trial<'_> {
 
     fn measure(&self, arena: &mut Arena, checker: &mut Checker) -> Result<Measurement> {
         let (case, route) = (self.case, self.route);
-        checker.poison(case, arena.buffers(route).0)?;
+        // Nothing comes between the two timings, so that both find the machine in the same state.
         let (plan, time) = plan_and_time(arena, route, &self.written, &self.read)?;
-        check::verify(case, arena.source_bytes()?, arena.destination(route))?;
         let dense = Strided::dense(1, &[self.dense_bytes])?;
         let (_, dense_time) = plan_and_time(arena, route.reference(), &dense, &dense)?;
+        // One warm run is checked alone: the first could hide what later ones leave out.
+        let (to, from) = arena.buffers(route);
+        checker.poison(case, to)?;
+        let (to, from) = (
+            ViewMut::new(to, &self.written)?,
+            View::new(from, &self.read)?,
+        );
+        plan.run(Transfer::new(to, from)?)?;
+        check::verify(case, arena.source_bytes()?, arena.destination(route))?;
         let explanation = plan.explain();
         Ok(Measurement {
             route: route.to_string(),
