@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use restride::{Batch, Buffer, Plan, Stream, Strided, Transfer};
+use restride::{Batch, Buffer, Layout, Plan, Scalar, Selection, Stream, Strided, Transfer};
 
 use crate::bench::arena::{Arena, Sizes};
 use crate::bench::route::Route;
@@ -12,10 +12,53 @@ use crate::bench::timing::{middle, timed};
 /// A sample of a short copy is the median of the runs that fit in this.
 const SAMPLE_TIME: Duration = Duration::from_millis(1);
 
+/// One side of a probe.
+#[derive(Clone)]
+pub enum Form {
+    Array(Strided),
+    Datatype(Layout),
+}
+
+impl From<Strided> for Form {
+    fn from(view: Strided) -> Form {
+        Form::Array(view)
+    }
+}
+
+impl Form {
+    fn packed(&self) -> Form {
+        let dense = match self {
+            Form::Array(view) => Strided::dense(view.element_size(), view.shape()),
+            Form::Datatype(layout) => Strided::dense(1, &[layout.size()]),
+        };
+        dense.expect(SMALL).into()
+    }
+
+    /// The bytes from one copy of a batch to the next.
+    fn spacing(&self) -> usize {
+        let end = match self {
+            Form::Array(view) => view.span().end,
+            Form::Datatype(layout) => layout.true_lb() + layout.true_extent(),
+        };
+        (end as usize).next_multiple_of(256)
+    }
+
+    fn of_copy(&self, copy: usize) -> Result<Selection<'static>> {
+        let shift = (copy * self.spacing()) as isize;
+        Ok(match self {
+            Form::Array(view) => {
+                let offset = view.offset() + shift;
+                Strided::new(view.element_size(), view.shape(), view.strides(), offset)?.into()
+            }
+            Form::Datatype(layout) => Selection::typed(layout.clone(), 1, shift)?,
+        })
+    }
+}
+
 pub struct Probe {
     pub route: Route,
-    written: Strided,
-    read: Strided,
+    written: Form,
+    read: Form,
     /// More than one make a batch, in which they lie one after another.
     copies: usize,
     is_queued: bool,
@@ -23,10 +66,11 @@ pub struct Probe {
 
 impl Probe {
     /// Copies `view` to a dense array.
-    pub fn packing(route: &str, view: Strided) -> Probe {
+    pub fn packing(route: &str, view: impl Into<Form>) -> Probe {
+        let view = view.into();
         Probe {
             route: route.parse().expect("probes name real routes"),
-            written: Strided::dense(view.element_size(), view.shape()).expect(SMALL),
+            written: view.packed(),
             read: view,
             copies: 1,
             is_queued: false,
@@ -34,7 +78,7 @@ impl Probe {
     }
 
     /// Copies a dense array into `view`.
-    pub fn unpacking(route: &str, view: Strided) -> Probe {
+    pub fn unpacking(route: &str, view: impl Into<Form>) -> Probe {
         let mut probe = Probe::packing(route, view);
         std::mem::swap(&mut probe.written, &mut probe.read);
         probe
@@ -53,7 +97,7 @@ impl Probe {
     }
 
     pub fn require(&self, sizes: &mut Sizes) {
-        let bytes = |view| self.copies * spacing(view);
+        let bytes = |view: &Form| self.copies * view.spacing();
         sizes.require_buffers(self.route, bytes(&self.read), bytes(&self.written));
     }
 
@@ -92,18 +136,15 @@ impl Probe {
         let mut batch = Batch::new();
         let (to, from) = (batch.writable(to), batch.readable(from));
         for copy in 0..self.copies {
-            let moved = |view: &Strided| {
-                let offset = view.offset() + (copy * spacing(view)) as isize;
-                Strided::new(view.element_size(), view.shape(), view.strides(), offset)
-            };
-            batch.add(to, moved(&self.written)?, from, moved(&self.read)?)?;
+            batch.add(
+                to,
+                self.written.of_copy(copy)?,
+                from,
+                self.read.of_copy(copy)?,
+            )?;
         }
         Ok(batch.finish()?)
     }
-}
-
-fn spacing(view: &Strided) -> usize {
-    (view.span().end as usize).next_multiple_of(256)
 }
 
 const SMALL: &str = "a probe's layout is far too small to overflow";
@@ -121,4 +162,19 @@ pub fn transposed(bytes: usize, element_size: usize) -> Strided {
     matrix
         .and_then(|matrix| matrix.permute(&[1, 0]))
         .expect(SMALL)
+}
+
+/// About `bytes` in runs of random lengths, `mean` words on average, with short random gaps.
+pub fn ragged(bytes: usize, word: Scalar, mean: usize) -> Form {
+    let (mut random, mut end) = (fastrand::Rng::with_seed(1), 0);
+    let runs = (0..bytes / (mean * word.size())).map(|_| {
+        let (start, len) = (
+            end + random.usize(1..=16),
+            random.usize(mean / 2..=mean * 3 / 2),
+        );
+        end = start + len;
+        (len, start as isize)
+    });
+    let (lens, starts): (Vec<_>, Vec<_>) = runs.unzip();
+    Form::Datatype(Layout::indexed(&lens, &starts, &word.into()).expect(SMALL))
 }

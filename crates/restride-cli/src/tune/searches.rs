@@ -3,7 +3,9 @@
 //! A threshold has a probe between each pair of neighbouring values, so that each step changes the
 //! route of one.
 
-use super::probe::{Probe, rows, transposed};
+use restride::{Scalar, Strided};
+
+use super::probe::{Form, Probe, ragged, rows, transposed};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -33,7 +35,7 @@ impl Search {
 }
 
 /// An upload of `view` from host memory of this letter, and a download into it.
-fn both_ways(host: char, view: restride::Strided) -> [Probe; 2] {
+fn both_ways(host: char, view: impl Into<Form> + Clone) -> [Probe; 2] {
     [
         Probe::packing(&format!("{host}d"), view.clone()),
         Probe::unpacking(&format!("d{host}"), view),
@@ -41,7 +43,7 @@ fn both_ways(host: char, view: restride::Strided) -> [Probe; 2] {
 }
 
 /// Rows of a cropped array: long, and aligned to only 8 bytes.
-fn interior(bytes: usize) -> restride::Strided {
+fn interior(bytes: usize) -> Strided {
     rows(bytes, 2040, 2048)
 }
 
@@ -49,7 +51,8 @@ fn interior(bytes: usize) -> restride::Strided {
 pub fn search_for(size: &str) -> Option<Search> {
     let kib = |values: &[usize]| Vec::from_iter(values.iter().map(|value| value * KIB));
     let mib = |values: &[usize]| Vec::from_iter(values.iter().map(|value| value * MIB));
-    let (pack, unpack) = (Probe::packing, Probe::unpacking);
+    let pack = |route, view: Strided| Probe::packing(route, view);
+    let unpack = |route, view: Strided| Probe::unpacking(route, view);
     let large_views = || [interior(128 * MIB), transposed(128 * MIB, 4)];
     Some(match size {
         "rows_block" => Search::new(
@@ -88,6 +91,22 @@ pub fn search_for(size: &str) -> Option<Search> {
         "link_shifted_word" => Search::new(
             &[0, 1, 2, 4, 8],
             [1, 2, 4, 8].map(|word| both_ways('p', rows(8 * MIB, 1024 - word, 1024))),
+        ),
+        "shifted_run" => Search::new(
+            &[32, 64, 128, 256, 512],
+            [48, 96, 192, 384].map(|mean| {
+                let [bytes, pairs] =
+                    [Scalar::U8, Scalar::U16].map(|word| ragged(32 * MIB, word, mean));
+                let [up, down] = both_ways('p', ragged(4 * MIB, Scalar::U8, mean));
+                [
+                    Probe::packing("dd", bytes.clone()),
+                    Probe::unpacking("dd", bytes),
+                    Probe::packing("dd", pairs.clone()),
+                    Probe::unpacking("dd", pairs),
+                    up,
+                    down,
+                ]
+            }),
         ),
         "link_piece" => Search::new(
             &[8, 16, 32, 64, 128],
@@ -170,11 +189,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_value_to_try_is_allowed() {
+    fn every_size_has_a_search_of_values_that_it_allows() {
         let mut tuning = Tuning::default();
         let sizes = Vec::from_iter(tuning.sizes());
         for (name, ..) in sizes {
-            for value in search_for(name).map_or(Vec::new(), |search| search.values) {
+            for value in search_for(name).expect(name).values {
                 assert!(tuning.set(name, value).is_ok(), "{name} = {value}");
             }
         }
