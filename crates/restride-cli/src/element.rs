@@ -2,7 +2,7 @@
 
 /// The number in a name counts bits: `u8` is one byte, where NumPy's `u8` is eight.
 #[derive(Clone, Copy, Debug, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(try_from = "String")]
 pub enum Element {
     Bool,
     #[value(alias = "uint8")]
@@ -33,6 +33,15 @@ pub enum Element {
     C64,
     #[value(alias = "complex128")]
     C128,
+}
+
+impl TryFrom<String> for Element {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Element, String> {
+        clap::ValueEnum::from_str(&name, false)
+            .map_err(|_| format!("`{name}` is not a dtype such as u8, f32 or float32"))
+    }
 }
 
 impl Element {

@@ -19,16 +19,16 @@ pub struct Options {
     /// The shape of a C-order source, such as 64,224,224,3
     #[arg(long)]
     shape: Option<List<usize>>,
-    /// The element type that goes with --shape
+    /// The element type for --shape, by these names, which count bits, or by NumPy's, such as uint8
     #[arg(long, value_enum, default_value_t = Element::F32)]
     dtype: Element,
     #[command(flatten)]
     view: ViewOptions,
     /// The memory that holds the source
-    #[arg(long, value_enum, default_value_t = MemoryKind::Pageable)]
+    #[arg(long, value_enum, value_name = "MEMORY", default_value_t = MemoryKind::Pageable)]
     from: MemoryKind,
     /// The memory that holds the dense destination
-    #[arg(long, value_enum, default_value_t = MemoryKind::Pageable)]
+    #[arg(long, value_enum, value_name = "MEMORY", default_value_t = MemoryKind::Pageable)]
     to: MemoryKind,
 }
 

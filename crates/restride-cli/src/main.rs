@@ -19,19 +19,35 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+const EXIT_STATUS: &str = "Exit status: 0 on success, 1 after an error, 2 for a bad command line.";
+
 /// Copies data of any layout between host and GPU memory.
 #[derive(Parser)]
-#[command(name = "restride", version)]
+#[command(name = "restride", version, after_help = EXIT_STATUS)]
 enum Command {
     /// Slice and permute a .npy file into another, in C order
+    #[command(
+        after_help = "Example, for NumPy's image[1:-1, ::2].transpose(2, 0, 1):
+  restride copy image.npy planes.npy --slice '1:-1,::2' --permute 2,0,1"
+    )]
     Copy(copy::Options),
     /// Time and check the benchmark's cases on every route that this machine has
+    #[command(after_help = "Examples:
+  restride bench --case tiny_face,wrf --route hh
+  restride bench --family mixed --count 3 --largest 1 --json")]
     Bench(bench::Options),
     /// List the host, the GPUs and the kernel compiler
+    #[command(after_help = "Example:
+  restride devices")]
     Devices,
     /// Print the plan for a copy without running it
+    #[command(after_help = "Examples:
+  restride explain image.npy --slice ::2 --to device
+  restride explain --shape 64,224,224,3 --dtype uint8 --permute 0,3,1,2 --from pinned --to device")]
     Explain(explain::Options),
     /// Search the tuning sizes on this machine, and write the file that the library reads
+    #[command(after_help = "Example, which searches one size and writes nothing:
+  restride tune --size link_blocks --dry-run")]
     Tune(tune::Options),
 }
 
@@ -44,8 +60,9 @@ fn main() -> ExitCode {
         Command::Explain(options) => explain::run(&options, out),
         Command::Tune(options) => tune::run(&options, out),
     };
-    match outcome {
-        Err(error) if !reader_has_left(&error) => {
+    match outcome.map_err(anyhow::Error::downcast::<clap::Error>) {
+        Err(Ok(usage)) => usage.exit(),
+        Err(Err(error)) if !reader_has_left(&error) => {
             // If stderr is closed too, the exit status is all that can be said.
             let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE

@@ -204,6 +204,47 @@ fn bench_refuses_what_it_cannot_run() {
 }
 
 #[test]
+fn bench_refuses_an_option_that_would_have_no_effect() {
+    for options in [
+        ["--section=datatypes", "--reverse"],
+        ["--section=layouts", "--seed=2"],
+        ["--section=runtime", "--route=hh"],
+        ["--reverse", "--count=1"],
+        ["--case=mixed-1-1", "--seed=2"],
+    ] {
+        let (code, stdout, _) = run(&[&["bench"][..], &options].concat());
+        assert_eq!((code, stdout.as_str()), (Some(2), ""), "{options:?}");
+    }
+}
+
+/// Keys may be added, but these are promised.
+#[test]
+fn bench_finds_each_cases_section_and_keeps_its_json_keys() {
+    let cases = "--case=tiny_face,wrf,mixed-9-1";
+    let json = succeeds(&["bench", "--json", cases, "--route=hh,hh"]);
+    let report: Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(report["sweep_summary"][0]["cases"], 1);
+    let row = "route case bytes time_us dense_bytes dense_us efficiency plan kernel";
+    for (pointer, keys) in [
+        ("", "version direction"),
+        ("/machine", "cpu threads simd gpus no_gpu nvrtc no_nvrtc"),
+        ("/layouts/0", row),
+        ("/layouts/0", "job async_us fresh_list_us gb_per_s"),
+        ("/datatypes/0", row),
+        ("/datatypes/0", "direction"),
+        ("/sweep/0", row),
+        ("/sweep/0", "family description element_size explanation"),
+        ("/sweep/0/source", "shape strides offset buffer_bytes"),
+        ("/sweep/0/destination", "shape strides offset buffer_bytes"),
+        ("/sweep_summary/0", "route family geometric_mean worst"),
+    ] {
+        for key in keys.split(' ').map(|key| format!("{pointer}/{key}")) {
+            assert!(report.pointer(&key).is_some(), "{key}");
+        }
+    }
+}
+
+#[test]
 fn bench_refuses_bad_workloads() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for (field, message) in [
@@ -264,17 +305,22 @@ fn tune_refuses_what_it_cannot_do_before_it_searches() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();
     fails(
-        &["tune", "--output", path, "--size=nonesuch"],
+        &["tune", "--file", path, "--size=nonesuch"],
         "link_blocks, ",
     );
-    fails(
-        &["tune", "--output", &format!("{path}/below")],
-        "cannot read",
-    );
-    fails(&["tune", "--output=samples"], "not a regular file");
+    fails(&["tune", "--file", &format!("{path}/below")], "cannot read");
+    fails(&["tune", "--file=samples"], "not a regular file");
     fs::write(&file, "[sizes]\nlink_blocks = eight").unwrap();
-    fails(&["tune", "--output", path], "line 2");
+    fails(&["tune", "--file", path], "line 2");
     assert!(fs::read_to_string(&file).unwrap().ends_with("eight"));
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let full = fs::File::options().write(true).open("/dev/full").unwrap();
+    let output = restride(&["devices"]).stdout(full).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("No space left"));
 }
 
 #[test]

@@ -94,6 +94,7 @@ fn measure(
         bytes: case.bytes(),
         time_us: microseconds(time),
         async_us: microseconds(async_time),
+        dense_bytes: case.bytes(),
         dense_us: microseconds(dense_time),
         fresh_list_us: fresh_list_time.map(microseconds),
         gb_per_s: case.bytes() as f64 / time.as_secs_f64() / 1e9,

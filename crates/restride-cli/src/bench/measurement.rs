@@ -12,6 +12,7 @@ pub struct Measurement {
     pub bytes: usize,
     pub time_us: f64,
     pub async_us: f64,
+    pub dense_bytes: usize,
     pub dense_us: f64,
     pub fresh_list_us: Option<f64>,
     pub gb_per_s: f64,

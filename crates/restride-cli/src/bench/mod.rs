@@ -7,6 +7,7 @@ pub mod arena;
 mod datatypes;
 mod layouts;
 mod measurement;
+mod options;
 mod oracle;
 mod report;
 pub mod route;
@@ -16,96 +17,14 @@ pub mod timing;
 mod workloads;
 
 use std::io::Write;
-use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use crate::devices::Machine;
+pub use options::Options;
+use options::Section;
 use report::Report;
 use route::Route;
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// Print one JSON document instead of a table
-    #[arg(long)]
-    json: bool,
-    /// Run only these sections [default: all but sweep, or the one that another option implies]
-    #[arg(long = "section", value_name = "SECTION,..", value_delimiter = ',')]
-    sections: Vec<Section>,
-    /// Run only these cases
-    #[arg(long = "case", value_name = "NAME,..", value_delimiter = ',')]
-    cases: Vec<String>,
-    /// Run only these routes: source then destination, d = device, p = pinned, h = pageable
-    #[arg(long = "route", value_name = "ROUTE,..", value_delimiter = ',')]
-    routes: Vec<Route>,
-    /// Copy from a dense source into each view, instead of out of it
-    #[arg(long)]
-    reverse: bool,
-    /// Read the cases from this JSON file instead of using the built-in ones
-    #[arg(long, value_name = "FILE")]
-    workloads: Option<PathBuf>,
-    /// Act as a child process of the runtime section
-    #[arg(long, hide = true, exclusive = true)]
-    probe: Option<runtime::Probe>,
-    #[command(flatten)]
-    sweep: sweep::Options,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Section {
-    Layouts,
-    Datatypes,
-    Runtime,
-    Sweep,
-}
-
-impl Options {
-    fn runs(&self, section: Section) -> bool {
-        if !self.sections.is_empty() {
-            return self.sections.contains(&section);
-        }
-        let names_sweep_case = |name: &String| name.parse::<sweep::Name>().is_ok();
-        if self.sweep != sweep::Options::default() || self.cases.iter().any(names_sweep_case) {
-            return section == Section::Sweep;
-        }
-        let chooses_layouts = !self.cases.is_empty()
-            || !self.routes.is_empty()
-            || self.reverse
-            || self.workloads.is_some();
-        section == Section::Layouts || (!chooses_layouts && section != Section::Sweep)
-    }
-
-    /// Refuses a case that is not among `names`, and a route that the machine lacks.
-    fn check_filters(&self, mut names: Vec<&str>, machine: &Machine) -> Result<()> {
-        names.dedup();
-        let is_known = |name: &str| {
-            names.contains(&name)
-                || (self.runs(Section::Sweep) && name.parse::<sweep::Name>().is_ok())
-        };
-        if let Some(unknown) = self.cases.iter().find(|name| !is_known(name)) {
-            if self.runs(Section::Sweep) {
-                names.push("mixed-SEED-NUMBER, permuted-SEED-NUMBER");
-            }
-            bail!(
-                "there is no case {unknown}; the cases are {}",
-                names.join(", ")
-            );
-        }
-        let gpu_route = self.routes.iter().find(|route| route.needs_gpu());
-        if let (Some(route), Some(reason)) = (gpu_route, &machine.no_gpu) {
-            bail!("route {route} needs a GPU: {reason}");
-        }
-        Ok(())
-    }
-
-    /// Keeps the routes that were asked for and that the machine has, and says if the case runs.
-    fn narrow(&self, name: &str, routes: &mut Vec<Route>, machine: &Machine) -> bool {
-        routes.retain(|route| {
-            admits(&self.routes, route) && (machine.no_gpu.is_none() || !route.needs_gpu())
-        });
-        admits(&self.cases, &name.to_owned()) && !routes.is_empty()
-    }
-}
 
 /// Which side of the copy a case's view is on.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -119,6 +38,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     if let Some(probe) = options.probe {
         return probe.answer(out);
     }
+    options.check_sections()?;
     let (mut views, mut datatypes) = (Vec::new(), Vec::new());
     if options.runs(Section::Layouts) {
         views = workloads::load(options.workloads.as_deref())?;
@@ -127,7 +47,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         datatypes = datatypes::cases();
     }
     let machine = Machine::detect();
-    let (mut random, mut random_routes) = (Vec::new(), options.routes.clone());
+    let (mut random, mut random_routes) = (Vec::new(), options.distinct_routes());
     if options.runs(Section::Sweep) {
         random = options.sweep.cases(&options.cases);
         if random_routes.is_empty() {
@@ -170,8 +90,4 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         sweep::run(&random, &random_routes, &mut report)?;
     }
     report.finish()
-}
-
-fn admits<T: PartialEq>(filter: &[T], item: &T) -> bool {
-    filter.is_empty() || filter.contains(item)
 }

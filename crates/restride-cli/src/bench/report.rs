@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use super::Direction;
 use crate::devices::Machine;
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// One measurement of a section.
 pub trait Row: Serialize {
     /// The key of the section's rows in the JSON report.
@@ -47,7 +49,8 @@ impl<'a> Report<'a> {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}")?;
         let mut report = Report {
             out,
-            document: as_json.then(|| json!({"machine": machine, "direction": direction})),
+            document: as_json
+                .then(|| json!({"version": VERSION, "machine": machine, "direction": direction})),
             progress: ProgressBar::new(0)
                 .with_style(style)
                 .with_finish(ProgressFinish::AndClear),

@@ -22,7 +22,7 @@ pub struct Options {
     output: PathBuf,
     #[command(flatten)]
     view: ViewOptions,
-    /// Where the data goes on its way
+    /// What reorders the data: the CPU, or GPU 0
     #[arg(long, value_enum, default_value_t = Device::Cpu)]
     device: Device,
 }

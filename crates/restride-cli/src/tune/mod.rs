@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use clap::builder::PossibleValuesParser;
 use restride::{Plan, Tuning};
 
 use crate::bench::arena::{Arena, Sizes};
@@ -25,32 +26,35 @@ const MOST_SCRATCH_BYTES: usize = 256 << 20;
 pub struct Options {
     /// The tuning file to start from and update [default: the one that the library reads]
     #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    file: Option<PathBuf>,
     /// Print the findings and write nothing
     #[arg(long)]
     dry_run: bool,
     /// Stop searching after this long, and keep what was found
     #[arg(long, value_name = "SECONDS", default_value_t = 100)]
     time_limit: u32,
-    /// Search only these sizes
-    #[arg(long = "size", value_name = "NAME,..", value_delimiter = ',')]
+    /// Search only these tuning sizes
+    #[arg(long = "size", value_name = "NAME,..", value_delimiter = ',', value_parser = size_names())]
     sizes: Vec<String>,
 }
 
 pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     let start = Instant::now();
-    let path = options.output.clone().or_else(Tuning::file_path);
+    let path = options.file.clone().or_else(Tuning::file_path);
     let tuning = path
         .as_deref()
         .map(file::read)
         .transpose()?
         .unwrap_or_default();
-    let sizes = chosen_sizes(&tuning, &options.sizes)?;
+    let mut sizes = Vec::from_iter(tuning.sizes().map(|(name, _, value)| (name, value)));
+    sizes.retain(|(size, _)| {
+        options.sizes.is_empty() || options.sizes.iter().any(|name| name == size)
+    });
     let target = match path {
         _ if options.dry_run => None,
         Some(path) => file::prepare(&path).map(|()| Some(path))?,
         None => bail!(
-            "the library reads no tuning file, as RESTRIDE_TUNING is empty or there is no home folder: give --output or --dry-run"
+            "the library reads no tuning file, as RESTRIDE_TUNING is empty or there is no home folder: give --file or --dry-run"
         ),
     };
     tuning.install();
@@ -112,18 +116,8 @@ fn columns(
     format!("{size:<20} {before:>10} {after:>10}  {finding}")
 }
 
-/// The name and value of each size in `names`, or of all if there are none.
-fn chosen_sizes(tuning: &Tuning, names: &[String]) -> Result<Vec<(&'static str, usize)>> {
-    let known = Vec::from_iter(tuning.sizes().map(|(name, ..)| name));
-    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
-        bail!(
-            "there is no size {unknown}; the sizes are {}",
-            known.join(", ")
-        );
-    }
-    let sizes = tuning.sizes().map(|(name, _, value)| (name, value));
-    let is_chosen = |size: &str| names.is_empty() || names.iter().any(|name| name == size);
-    Ok(sizes.filter(|(name, _)| is_chosen(name)).collect())
+fn size_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(Tuning::default().sizes().map(|(name, ..)| name))
 }
 
 /// The part of a size's search that suits this machine and its user, or why there is none.

@@ -25,7 +25,7 @@ def writer(request, program):
     program.save_random((10_000,))
     program.output.write_text("# old")
     if request.param == "tune":
-        tune = [program.executable, "tune", "--output", program.output, "--time-limit=0"]
+        tune = [program.executable, "tune", "--file", program.output, "--time-limit=0"]
         program.command = lambda: [*tune, "--size=rows_block"]
     return program
 

@@ -16,6 +16,7 @@ use rayon::prelude::*;
 use restride::{Plan, Region, RegionMut, Strided, Transfer, View, ViewMut};
 
 use super::arena::{Arena, Sizes};
+use super::options::admits;
 use super::report::Report;
 use super::route::{Place, Route};
 use super::timing::{microseconds, quick_median, timed};
@@ -28,10 +29,10 @@ const DEFAULT_SEED: u64 = 1;
 const DEFAULT_COUNT: usize = 100;
 
 #[derive(clap::Args, Default, PartialEq)]
-#[group(id = "sweep")]
+#[group(id = "sweep", conflicts_with = "cases")]
 #[command(next_help_heading = "Options of the sweep section")]
 pub struct Options {
-    /// Choose another set of random cases [default: 1]
+    /// The seed of the random cases [default: 1]
     #[arg(long)]
     seed: Option<u64>,
     /// The number of cases of each family [default: 100]
@@ -49,7 +50,7 @@ impl Options {
     /// The cases among `names`, or if no name is given, those that the options choose.
     pub fn cases(&self, names: &[String]) -> Vec<Case> {
         let families = Family::value_variants().iter();
-        let families = families.filter(|family| super::admits(&self.families, family));
+        let families = families.filter(|family| admits(&self.families, family));
         let largest = self
             .largest
             .map_or(LARGEST_BYTES, |mb| mb.get().saturating_mul(1_000_000));
