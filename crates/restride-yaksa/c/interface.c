@@ -222,6 +222,30 @@ static void flattening_shares_types_and_checks_its_input(void)
     CHECK(refusals > 0 && refusals < 2000);
 }
 
+/* Ranks that run different releases of the library exchange these. */
+static void the_flattened_form_is_fixed(void)
+{
+    const int64_t wanted[] = {
+        0x3164697274736572, 33 * 8,     /* "restrid1", and the length */
+        3, 2, 46, 1, 2, 0, 16,          /* 57: indexed */
+        2, 2, 1, 45, 8, 0,              /* 58: indexed_block */
+        4, 2, 1, 1, 0, 32, 57, 58,      /* 59: struct */
+        1, 59, 0, 64,                   /* 60: resized */
+        0, 2, 1, 192, 60,               /* 61: vector */
+        61,
+    };
+    yaksa_type_t type = two(NEW(indexed, 2, LIST(1, 2), LIST(0, 2), DOUBLE), 32,
+                            NEW(indexed_block, 2, 1, LIST(2, 0), YAKSA_TYPE__FLOAT));
+    type = NEW(vector, 2, 1, 3, NEW(resized, type, 0, 64));
+    int64_t words[LENGTH(wanted)];
+    OK(yaksa_flatten_size(type, &bytes));
+    EQUAL(bytes, sizeof wanted);
+    OK(yaksa_flatten(type, words));
+    OK(memcmp(words, wanted, sizeof wanted));
+    OK(yaksa_unflatten(&type, wanted));
+    BOUNDS(type, 64, 0, 256, 0, 236);
+}
+
 static int thread_count(void)
 {
     int count = 0;
@@ -252,6 +276,7 @@ int main(void)
     a_null_base_takes_addresses();
     bad_arguments_are_refused();
     flattening_shares_types_and_checks_its_input();
+    the_flattened_form_is_fixed();
     host_work_takes_no_driver_and_no_threads_unasked();
     OK(yaksa_finalize());
 }

@@ -36,6 +36,8 @@ pub enum Error {
     BadOperation(Reduction),
     #[error("not a type that this library flattened")]
     Malformed,
+    #[error("cannot allocate {0} bytes for the description of a type")]
+    HeapExhausted(usize),
     #[error(transparent)]
     Core(restride::Error),
     #[error("the library panicked")]
@@ -52,7 +54,7 @@ impl Error {
     pub fn code(&self) -> c_int {
         use restride::Error as Core;
         match self {
-            Error::Core(Core::OutOfMemory { .. }) => OUT_OF_MEMORY,
+            Error::HeapExhausted(_) | Error::Core(Core::OutOfMemory { .. }) => OUT_OF_MEMORY,
             Error::Core(Core::Cuda(error)) if error.is_out_of_memory() => OUT_OF_MEMORY,
             Error::BadOperation(_)
             | Error::Core(

@@ -7,6 +7,7 @@ mod datatype;
 mod error;
 mod exports;
 mod handles;
+mod heap;
 mod info;
 mod lifetime;
 mod transfer;

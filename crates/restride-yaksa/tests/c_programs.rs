@@ -56,6 +56,16 @@ fn the_interface_is_yaksas() {
 }
 
 #[test]
+fn extreme_arguments_and_a_full_heap_give_error_codes() {
+    let installed = Installed::new();
+    let limits = installed.shell.cmd(installed.build("limits"));
+    let output = limits.ignore_status().output().unwrap();
+    // A panic would be caught, but it prints a message.
+    let messages = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), &*messages), (Some(0), ""));
+}
+
+#[test]
 fn every_operation_fits_its_types() {
     Installed::new().run("operations", &[]);
 }

@@ -8,9 +8,15 @@ use super::predefined::null;
 use super::shape::Member;
 use super::{Datatype, Number, Shape};
 use crate::error::{Error, Result};
+use crate::heap;
 
 /// That of a `long double`.
 const WIDE_ALIGNMENT: isize = Number::LongDouble.size() as isize;
+
+// The most heap that each entry takes while a type is built.
+const GATHER_BYTES: usize = 48;
+const RAGGED_BYTES: usize = 160;
+const MEMBER_BYTES: usize = 1024;
 
 type Type = Arc<Datatype>;
 
@@ -40,6 +46,7 @@ impl Datatype {
         if offsets.is_empty() || offsets == [0] || old.size == 0 {
             return Datatype::vector(offsets.len(), len, 0, old);
         }
+        heap::check_room(offsets.len(), GATHER_BYTES)?;
         let layout = Layout::hindexed_block(len, &offsets, &old.layout)?;
         let shape = Shape::Gather {
             offsets: offsets.into(),
@@ -50,6 +57,7 @@ impl Datatype {
     }
 
     pub fn ragged(lens: &[usize], offsets: &[isize], old: &Type) -> Result<Type> {
+        heap::check_room(lens.len(), RAGGED_BYTES)?;
         let present = || lens.iter().zip(offsets).filter(|(len, _)| **len > 0);
         let offsets: Vec<isize> = present().map(|(_, &offset)| offset).collect();
         let mut lens: Vec<usize> = present().map(|(&len, _)| len).collect();
@@ -77,6 +85,7 @@ impl Datatype {
         {
             return Datatype::ragged(lens, offsets, &members[0]);
         }
+        heap::check_room(members.len(), MEMBER_BYTES)?;
         let layouts: Vec<Layout> = members.iter().map(|member| member.layout.clone()).collect();
         let mut layout = Layout::structure(lens, offsets, &layouts)?;
         // The layout has taken any long double for bytes.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::{Datatype, Shape, predefined};
 use crate::error::{Error, Result};
+use crate::heap;
 
 const WORD: usize = size_of::<u64>();
 /// The last byte is the version.
@@ -21,64 +22,77 @@ const GATHER: u64 = 2;
 const RAGGED: u64 = 3;
 const STRUCT: u64 = 4;
 
-pub fn write(datatype: &Datatype) -> Vec<u8> {
-    let mut writer = Writer {
-        words: vec![u64::from_le_bytes(SIGNATURE), 0],
-        names: HashMap::new(),
-    };
-    let name = writer.name(datatype);
-    writer.words.push(name);
-    writer.words[1] = (writer.words.len() * WORD) as u64;
-    writer
-        .words
-        .into_iter()
-        .flat_map(u64::to_le_bytes)
-        .collect()
+pub fn write(datatype: &Datatype) -> Result<Vec<u8>> {
+    let mut writer = Writer::default();
+    writer.append([u64::from_le_bytes(SIGNATURE), 0].into_iter())?;
+    let name = writer.name(datatype)?;
+    writer.append([name].into_iter())?;
+    let mut words = writer.words;
+    words[1] = (words.len() * WORD).to_le_bytes();
+    Ok(words.into_flattened())
 }
 
+#[derive(Default)]
 struct Writer {
-    words: Vec<u64>,
+    words: Vec<[u8; WORD]>,
     names: HashMap<*const Datatype, u64>,
 }
 
 impl Writer {
     /// Writes the calls that it needs, unless they have been written.
-    fn name(&mut self, datatype: &Datatype) -> u64 {
+    fn name(&mut self, datatype: &Datatype) -> Result<u64> {
         if let Some(&name) = self.names.get(&(datatype as *const _)) {
-            return name;
+            return Ok(name);
         }
         let count = datatype.block_count() as u64;
         let blocks = || (0..datatype.block_count()).map(|index| datatype.block(index));
         let lens = blocks().map(|block| block.len as u64);
         let offsets = blocks().map(|block| block.offset as u64);
-        let call: Vec<u64> = match &datatype.shape {
-            Shape::Single { handle } | Shape::Pair { handle, .. } => return *handle,
+        match &datatype.shape {
+            Shape::Single { handle } | Shape::Pair { handle, .. } => return Ok(*handle),
             Shape::Vector {
                 len, stride, child, ..
-            } => vec![VECTOR, count, *len as u64, *stride as u64, self.name(child)],
+            } => {
+                let call = [
+                    VECTOR,
+                    count,
+                    *len as u64,
+                    *stride as u64,
+                    self.name(child)?,
+                ];
+                self.append(call.into_iter())
+            }
             Shape::Resized { child } => {
                 let (lb, extent) = (datatype.layout.lb(), datatype.extent);
-                vec![RESIZED, self.name(child), lb as u64, extent as u64]
+                let call = [RESIZED, self.name(child)?, lb as u64, extent as u64];
+                self.append(call.into_iter())
             }
             Shape::Gather { len, child, .. } => {
-                let head = [GATHER, count, *len as u64, self.name(child)];
-                head.into_iter().chain(offsets).collect()
+                let head = [GATHER, count, *len as u64, self.name(child)?];
+                self.append(head.into_iter().chain(offsets))
             }
             Shape::Ragged { child, .. } => {
-                let head = [RAGGED, count, self.name(child)];
-                head.into_iter().chain(lens).chain(offsets).collect()
+                let head = [RAGGED, count, self.name(child)?];
+                self.append(head.into_iter().chain(lens).chain(offsets))
             }
             Shape::Struct { .. } => {
-                let lists = [STRUCT, count].into_iter().chain(lens).chain(offsets);
-                lists
-                    .chain(blocks().map(|block| self.name(block.child)))
-                    .collect()
+                let members = heap::collect(blocks().map(|block| self.name(block.child)))?;
+                let lists = lens.chain(offsets).chain(members);
+                self.append([STRUCT, count].into_iter().chain(lists))
             }
-        };
-        self.words.extend(call);
+        }?;
         let name = (predefined::ALL.len() + self.names.len()) as u64;
         self.names.insert(datatype, name);
-        name
+        Ok(name)
+    }
+
+    /// `words` knows its length.
+    fn append(&mut self, words: impl Iterator<Item = u64>) -> Result<()> {
+        let (more, _) = words.size_hint();
+        let refusal = Error::HeapExhausted((self.words.len() + more) * WORD);
+        self.words.try_reserve(more).map_err(|_| refusal)?;
+        self.words.extend(words.map(u64::to_le_bytes));
+        Ok(())
     }
 }
 
@@ -157,6 +171,9 @@ impl Reader<'_> {
     }
 
     fn list<T>(&mut self, count: usize, entry: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        (0..count).map(|_| entry(self)).collect()
+        if count > self.words.len() {
+            return Err(Error::Malformed.into());
+        }
+        heap::collect((0..count).map(|_| entry(self)))
     }
 }

@@ -116,7 +116,7 @@ unsafe extern "C" fn yaksa_iov(
 #[unsafe(no_mangle)]
 extern "C" fn yaksa_flatten_size(datatype: u64, bytes: Out<usize>) -> c_int {
     query(datatype, |datatype| {
-        bytes.setter("bytes")?(flattened::write(datatype).len());
+        bytes.setter("bytes")?(flattened::write(datatype)?.len());
         Ok(())
     })
 }
@@ -127,7 +127,7 @@ unsafe extern "C" fn yaksa_flatten(datatype: u64, flattened: *mut u8) -> c_int {
         if flattened.is_null() {
             return Err(Error::Null("flattened").into());
         }
-        let bytes = flattened::write(datatype);
+        let bytes = flattened::write(datatype)?;
         // SAFETY: the buffer has the size that `yaksa_flatten_size` gives.
         unsafe { flattened.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())

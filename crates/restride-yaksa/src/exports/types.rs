@@ -8,6 +8,7 @@ use restride::Order;
 use super::{Out, array, call};
 use crate::datatype::{Datatype, flattened};
 use crate::error::{Error, Result};
+use crate::heap;
 use crate::info::Info;
 
 type Type = Arc<Datatype>;
@@ -46,7 +47,7 @@ unsafe fn list<T: Copy, U>(
 ) -> Result<Vec<U>> {
     // SAFETY: as the caller promises.
     let entries = unsafe { array(name, start, natural("count", count)?) }?;
-    entries.iter().copied().map(convert).collect()
+    heap::collect(entries.iter().copied().map(convert))
 }
 
 /// # Safety
