@@ -205,12 +205,30 @@ fn what_is_left_out_is_never_named() {
         let span = map.span(count);
         let start = span.start + rng.below(span.len() + 1) as isize;
         let bytes = start..start + 1 + rng.below(8) as isize;
-        if layout.leaves_out(count, bytes.start as i128..bytes.end as i128) {
-            assert!(!map.bytes(count).iter().any(|byte| bytes.contains(byte)));
-            gaps.set(gaps.get() + usize::from(bytes.end < span.end));
+        let all = map.bytes(count);
+        let cut = rng.below(all.len() + 1);
+        for packed in [0..all.len(), cut..cut + rng.below(all.len() - cut + 1)] {
+            if layout.leaves_out(packed.clone(), bytes.start as i128..bytes.end as i128) {
+                assert!(!all[packed].iter().any(|byte| bytes.contains(byte)));
+                gaps.set(gaps.get() + usize::from(bytes.end < span.end));
+            }
         }
     });
-    assert!(gaps.get() > 500, "{gaps:?}");
+    assert!(gaps.get() > 1000, "{gaps:?}");
+}
+
+#[test]
+fn a_gap_is_found_in_a_long_list() {
+    let offsets = Vec::from_iter((0..5000).map(|index| index * (index + 100)));
+    let byte = Layout::from(restride_layout::Scalar::U8);
+    for period in [1, 3] {
+        let lens = Vec::from_iter((0..5000).map(|index| 1 + index % period));
+        let layout = Layout::hindexed(&lens, &offsets, &byte).unwrap();
+        let entry = offsets[4000] as i128;
+        assert!(layout.leaves_out(0..layout.size(), entry + 3..entry + 50));
+        assert!(!layout.leaves_out(0..layout.size(), entry..entry + 50));
+        assert!(layout.leaves_out(100..200, entry..entry + 50));
+    }
 }
 
 #[test]

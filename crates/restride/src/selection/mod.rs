@@ -264,7 +264,7 @@ impl<'a> Selection<'a> {
         };
         let origin = base as i128 + typed.offset as i128;
         let bytes = addresses.start as i128 - origin..addresses.end as i128 - origin;
-        typed.layout.leaves_out(typed.count, bytes)
+        typed.layout.leaves_out(typed.range.clone(), bytes)
     }
 
     /// A tree that names all that this does, and its address.
