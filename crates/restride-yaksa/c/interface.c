@@ -180,6 +180,10 @@ static void bad_arguments_are_refused(void)
     REFUSED(yaksa_ipack(from, 2, INT, 0, to, 8, &bytes, NULL, REPLACE, NULL));
     REFUSED(yaksa_pack_stream(from, 2, INT, 0, to, 8, &bytes, NULL, REPLACE, NULL));
     REFUSED(yaksa_iov(NULL, 1, INT, 0, NULL, 1, &segments));
+    /* More empty segments than can be counted. */
+    yaksa_type_t hollow = NEW(hvector, (intptr_t)1 << 62, 0, 1, INT);
+    hollow = NEW(resized, two(hollow, 8, DOUBLE), 0, 16);
+    REFUSED(yaksa_iov_len_max(9, hollow, 36, &segments, &bytes));
     OK(memcmp(to, (int[64]){0}, sizeof to));
 
     REFUSED(yaksa_type_create_contig(-1, INT, NULL, &made));

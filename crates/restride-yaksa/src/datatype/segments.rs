@@ -38,7 +38,7 @@ impl Datatype {
         }
         Position {
             bytes: parts.iter().map(|part| part.bytes).sum(),
-            segments: parts.iter().map(|part| part.segments).sum(),
+            segments: (parts.iter().map(|part| part.segments)).fold(0, usize::saturating_add),
         }
     }
 
