@@ -14,8 +14,10 @@ import restride
 
 MEMORIES = {"h": "pageable", "p": "pinned", "d": "device"}
 _DTYPES = {f"{kind}{8 * size}": f"{kind}{size}" for kind in "uif" for size in (1, 2, 4, 8)}
-_DTYPES |= {"c64": "c8", "c128": "c16", "bf16": "u2", "bool": "u1"}
-_DTYPES |= {np.dtype(code).name: code for code in _DTYPES.values()} | {"bfloat16": "u2"}
+del _DTYPES["f8"]
+_DTYPES |= {"c64": "c8", "c128": "c16"}
+_DTYPES |= {np.dtype(code).name: code for code in _DTYPES.values()}
+_DTYPES |= {"bf16": "u2", "bfloat16": "u2", "bool": "u1"}
 _KEYS = {"name", "job", "dtype", "shape", "slices", "perm", "take", "routes"}
 _SEED = 1
 _CLEARED = 0xFF

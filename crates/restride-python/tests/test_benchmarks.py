@@ -26,7 +26,9 @@ SWEEP_ROW = {
 
 def run(script, *arguments):
     command = [sys.executable, "-B", SCRIPTS / script, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 @pytest.fixture
@@ -41,6 +43,15 @@ def test_the_scripts_use_only_names_that_the_package_has():
     used = set(re.findall(r"\brestride\.(\w+)", text))
     assert "copy" in used
     assert used <= set(dir(restride))
+
+
+def test_workloads_take_both_spellings_of_a_dtype(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    sizes = {"u8": 1, "uint8": 1, "f16": 2, "bfloat16": 2, "c64": 8, "float64": 8}
+    cases = [{"name": name, "dtype": name, "shape": [1], "routes": []} for name in sizes]
+    (tmp_path / "cases").write_text(json.dumps({"cases": cases}))
+    loaded = importlib.import_module("peer_cases").load(tmp_path / "cases")
+    assert {case.name: case.base_bytes for case in loaded} == sizes
 
 
 def test_a_sweep_case_is_the_same_copy_with_and_without_negative_strides(sweep, monkeypatch):
