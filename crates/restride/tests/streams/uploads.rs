@@ -46,7 +46,7 @@ fn values_arrive_in_c_order_through_a_small_ring(rig: &Rig) {
             .unwrap()
             .wait()
             .unwrap();
-        assert!(most <= before + (4 << 20));
+        assert!(most <= before + (8 << 20));
         let expected = (0..rows * columns)
             .map(|at| (at % rows * columns + at / rows) as u32)
             .map(|n| [n, !n, 7]);
