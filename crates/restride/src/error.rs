@@ -6,6 +6,16 @@ use std::path::{Path, PathBuf};
 use crate::{CudaError, LayoutError, Memory, Reduction, Scalar, Side};
 
 /// The result of anything that can fail in this library.
+///
+/// ```
+/// use restride::{Buffer, Device};
+///
+/// fn upload(values: &[f32]) -> restride::Result<Buffer<f32>> {
+///     Buffer::from_slice(Device::best()?.memory(), values)
+/// }
+/// assert_eq!(upload(&[1.0])?.len(), 1);
+/// # Ok::<(), restride::Error>(())
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a request was refused or failed. An invalid request is refused before any byte moves.

@@ -91,7 +91,8 @@ impl Drop for Registration {
 /// # Errors
 /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) if the pinned pool's cap or the driver leaves
 /// no room. [`Error::Cuda`](crate::Error::Cuda) if there is no driver, or part of the memory is
-/// pinned already. `action` is then not run.
+/// pinned already. The driver also refuses shared mappings of files on disk. `action` is then not
+/// run.
 pub fn with_pinned<T: Pod, R>(values: &mut [T], action: impl FnOnce(&mut [T]) -> R) -> Result<R> {
     // SAFETY: the registration drops before the borrow ends, even in a panic.
     let _pin = unsafe { Registration::new(values) }?;
@@ -121,7 +122,7 @@ impl PinnedRange {
     /// Pins the `len` bytes at `address`. Memory that GPUs can already reach is left so.
     ///
     /// # Errors
-    /// Those of [`with_pinned`]. The driver also refuses pages that are mapped read-only.
+    /// Those of [`with_pinned`]. Nor can pages be pinned that are mapped read-only.
     ///
     /// # Safety
     /// The bytes stay allocated until the result is dropped, or for ever if it is forgotten. By
