@@ -9,6 +9,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// After a kernel has faulted, whoever launched it, every later call on that GPU fails with
 /// [`Driver`](Self::Driver) until the process ends.
+///
+/// ```
+/// # let outcome = restride_cuda::driver();
+/// if let Err(error) = outcome {
+///     match error.code() {
+///         Some(code) => println!("the driver returned {code}: {error}"),
+///         None => println!("{error}"),
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -54,8 +54,11 @@ impl Lane {
     /// Whether work put here now would start at once. A blocking stream, which is CuPy's usual kind,
     /// waits for the default one, but the driver calls it idle all the same.
     pub fn is_clear(&self) -> PyResult<bool> {
-        let is_idle = |default: &Stream| default.is_idle() == Ok(true);
-        Ok(self.stream.is_idle().or_raise()? && self.default.is_none_or(is_idle))
+        // Asking the default stream takes over a microsecond.
+        let lets_pass = |default: &Stream| {
+            self.stream.is_blocking() == Ok(false) || default.is_idle() == Ok(true)
+        };
+        Ok(self.stream.is_idle().or_raise()? && self.default.is_none_or(lets_pass))
     }
 
     /// Makes this lane's later work wait for all that is now on `earlier`.

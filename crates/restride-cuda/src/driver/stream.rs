@@ -36,6 +36,20 @@ impl Driver {
         Ok(Context::from_raw(context))
     }
 
+    /// Whether a stream synchronises with [`Stream::LEGACY`], as the three constants do.
+    ///
+    /// # Safety
+    /// `stream` is live.
+    #[inline]
+    pub unsafe fn stream_is_blocking(&self, stream: Stream) -> Result<bool> {
+        let mut flags = 0;
+        if ![Stream::NULL, Stream::LEGACY, Stream::PER_THREAD].contains(&stream) {
+            // SAFETY: the stream is live, and the output is a local.
+            self.check(unsafe { self.api.cuStreamGetFlags(stream.as_raw(), &mut flags) })?;
+        }
+        Ok(flags & CU_STREAM_NON_BLOCKING == 0)
+    }
+
     /// Waits for everything on a stream. On a capturing stream this fails and spoils the capture.
     ///
     /// Neither this nor [`Self::stream_is_idle`] counts the legacy stream's work, which new work on a

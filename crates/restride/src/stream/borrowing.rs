@@ -34,6 +34,26 @@ impl Stream {
         Stream::built_in(device, cuda::Stream::PER_THREAD)
     }
 
+    /// Whether its work waits for the earlier work of the legacy default stream, as that of a
+    /// default stream or one from `cudaStreamCreate` does. That of [`Stream::new`] does not.
+    ///
+    /// ```
+    /// # use restride::{Device, Stream};
+    /// assert!(!Stream::new(&Device::best()?)?.is_blocking()?);
+    /// # Ok::<(), restride::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Cuda`] if the driver fails.
+    pub fn is_blocking(&self) -> Result<bool> {
+        let Some(line) = self.queue().map(|queue| &queue.main) else {
+            return Ok(false);
+        };
+        let _current = line.gpu.context.enter()?;
+        // SAFETY: the stream is live.
+        Ok(unsafe { line.gpu.context.driver.stream_is_blocking(line.raw) }?)
+    }
+
     fn built_in(device: &Device, raw: cuda::Stream) -> Result<Stream> {
         match device.index() {
             // SAFETY: these streams live as long as their context.

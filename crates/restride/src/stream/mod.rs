@@ -223,8 +223,8 @@ impl Stream {
     }
 
     /// Whether all that has been submitted so far, by any means, has ended. This records no event
-    /// and does not wait. Work on the legacy default stream does not count, even where new work on
-    /// this one would wait for it.
+    /// and does not wait. New work on an idle stream may still wait for the legacy default stream,
+    /// if it [is blocking](Stream::is_blocking).
     ///
     /// # Errors
     /// [`Error::StreamIsCapturing`](crate::Error::StreamIsCapturing), which leaves the capture
