@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::runs::Runs;
+use super::sharing::Spacing;
 use super::{Placed, ScalarSet};
 use crate::Scalar;
 
@@ -52,6 +53,8 @@ pub struct Node {
     depth: usize,
     /// Found on first use, since only destinations need it and it may take a sort.
     pub(super) may_repeat_bytes: OnceLock<bool>,
+    /// Likewise, and kept because each of many parents may ask.
+    pub(super) spacing: OnceLock<Spacing>,
 }
 
 impl Node {
@@ -76,6 +79,7 @@ impl Node {
             scalars,
             depth,
             may_repeat_bytes: OnceLock::new(),
+            spacing: OnceLock::new(),
         }))
     }
 

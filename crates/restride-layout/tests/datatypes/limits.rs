@@ -73,6 +73,20 @@ fn shared_subtrees_cost_their_description() -> Outcome {
     Ok(())
 }
 
+/// Sorting the list once for each of its parents would never end.
+#[test]
+fn a_list_with_many_parents_is_checked_once() -> Outcome {
+    const LEN: usize = 100_000;
+    let rows = Vec::from_iter((0..LEN).map(|at| (at * 7919 % LEN * 2 * LEN) as isize));
+    let column = Layout::indexed_block(1, &rows, &of(U8))?;
+    let pairs = (1..=LEN as isize).map(|apart| Layout::hvector(2, 1, apart, &column));
+    let pairs = pairs.collect::<Result<Vec<_>, _>>()?;
+    let places = Vec::from_iter((0..LEN).map(|at| (at * 2 * LEN * LEN) as isize));
+    let all = Layout::structure(&vec![1; LEN], &places, &pairs)?;
+    assert!(!all.may_repeat_bytes(1));
+    Ok(())
+}
+
 #[test]
 fn overflow_is_an_error() {
     let double = of(F64);

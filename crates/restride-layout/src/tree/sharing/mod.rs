@@ -17,10 +17,14 @@ use std::sync::Arc;
 
 use self::pieces::Cutter;
 use self::sieve::Rivals;
+pub(super) use self::spacing::Spacing;
 use super::{Node, Placed};
 
 /// The most runs listed before a destination is refused: 64 MiB, and some tenths of a second.
 const MOST_RUNS_TO_REFUSE: u128 = 1 << 22;
+
+/// Most trees that repeat bytes do so within this many runs, which spares them the slow methods.
+const FIRST_RUNS: usize = 256;
 
 /// The most runs listed before overlap is assumed, which only costs the copy some scratch.
 const MOST_RUNS_TO_ASSUME: u128 = 1 << 16;
@@ -71,13 +75,21 @@ fn may_repeat_bytes(node: &Arc<Node>) -> bool {
         if let Some(innermost) = spacing::levels_interleave_over(node) {
             return may_repeat_bytes(innermost);
         }
-        if sieves_apart(node) == Some(true) {
+        if first_runs_repeat(node, FIRST_RUNS) {
+            return true;
+        }
+        if node.runs() <= FIRST_RUNS as u128 || sieves_apart(node) == Some(true) {
             return false;
         }
-        let node = node.clone();
         node.runs() > MOST_RUNS_TO_REFUSE
-            || !spacing::disjoint(runs(&Placed { offset: 0, node }).collect())
+            || first_runs_repeat(node, node.runs() as usize / 16)
+            || first_runs_repeat(node, usize::MAX)
     })
+}
+
+fn first_runs_repeat(node: &Arc<Node>, count: usize) -> bool {
+    let node = node.clone();
+    !spacing::disjoint(runs(&Placed { offset: 0, node }).take(count).collect())
 }
 
 fn sieves_apart(node: &Node) -> Option<bool> {

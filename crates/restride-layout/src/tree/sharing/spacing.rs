@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::tree::node::part_range;
-use crate::tree::{Node, Shape};
+use crate::tree::{Node, Placed, Shape};
 
 /// Whether no two of the spans, none of which is empty, share a byte.
 pub(super) fn disjoint(mut spans: Vec<Range<isize>>) -> bool {
@@ -46,22 +46,14 @@ fn keep_apart(levels: &[(usize, usize)], width: usize) -> bool {
 /// Whether `node` is a sequence with room after each member for that member's copies by the
 /// closest levels, as in a struct of arrays, and the other levels clear the whole.
 fn members_make_room(node: &Node, levels: &[(usize, usize)]) -> bool {
-    let Shape::Sequence { members, .. } = node.shape() else {
+    let Shape::Sequence { .. } = node.shape() else {
         return false;
     };
-    let mut spans: Vec<_> = members.iter().map(|member| member.span()).collect();
-    spans.sort_unstable_by_key(|span| span.start);
-    let widest = spans.iter().map(|span| span.len()).fold(0, usize::max);
-    let room = spans
-        .windows(2)
-        .map(|pair| pair[1].start - pair[0].end)
-        .fold(isize::MAX, isize::min);
+    let Spacing { gap: room, widest } = Spacing::of(node);
     (1..=levels.len()).any(|split| {
         let (close, far) = levels.split_at(split);
         let reach: usize = close.iter().map(|(_, reach)| reach).sum();
-        reach as isize <= room
-            && keep_apart(close, widest)
-            && keep_apart(far, node.span().len() + reach)
+        reach <= room && keep_apart(close, widest) && keep_apart(far, node.span().len() + reach)
     })
 }
 
@@ -69,29 +61,58 @@ fn members_make_room(node: &Node, levels: &[(usize, usize)]) -> bool {
 fn least_gap(node: &Node) -> Option<(usize, &Arc<Node>)> {
     match node.shape() {
         Shape::Run { .. } | Shape::Sequence { .. } => None,
-        Shape::Repeat { stride, child, .. } => Some((stride.unsigned_abs(), child)),
-        Shape::Gather { offsets, child } => {
-            let mut sorted = offsets.to_vec();
-            sorted.sort_unstable();
-            let gaps = sorted.windows(2).map(|pair| pair[1].abs_diff(pair[0]));
-            Some((gaps.min()?, child))
+        Shape::Repeat { child, .. } | Shape::Gather { child, .. } | Shape::Ragged { child, .. } => {
+            Some((Spacing::of(node).gap, child))
         }
+    }
+}
+
+/// How the parts of a node lie.
+#[derive(Clone, Copy)]
+pub(in crate::tree) struct Spacing {
+    /// The least distance between two children's origins or, in a sequence, two members' spans.
+    gap: usize,
+    /// The longest span of a child or a member.
+    widest: usize,
+}
+
+impl Spacing {
+    fn of(node: &Node) -> Spacing {
+        *node.spacing.get_or_init(|| {
+            let widths = node.shape().children().map(|child| child.span().len());
+            Spacing {
+                gap: gap_between_parts(node.shape()),
+                widest: widths.fold(0, usize::max),
+            }
+        })
+    }
+}
+
+fn gap_between_parts(shape: &Shape) -> usize {
+    match shape {
+        Shape::Run { .. } => 0,
+        Shape::Repeat { stride, .. } => stride.unsigned_abs(),
+        Shape::Gather { offsets, .. } => gap_between(offsets.iter().map(|&at| at..at)),
         Shape::Ragged {
             offsets,
             ends,
             stride,
-            child,
+            ..
         } => {
             let outermost_origins = offsets.iter().enumerate().map(|(block, &first)| {
                 let last = first + (part_range(ends, block).len() - 1) as isize * stride;
-                (first.min(last), first.max(last))
+                first.min(last)..first.max(last)
             });
-            let mut sorted: Vec<_> = outermost_origins.collect();
-            sorted.sort_unstable_by_key(|&(lowest, _)| lowest);
-            let gaps = sorted
-                .windows(2)
-                .map(|pair| (pair[1].0 - pair[0].1).max(0) as usize);
-            Some((gaps.fold(stride.unsigned_abs(), usize::min), child))
+            gap_between(outermost_origins).min(stride.unsigned_abs())
         }
+        Shape::Sequence { members, .. } => gap_between(members.iter().map(Placed::span)),
     }
+}
+
+/// The least distance from the end of one range to the start of the next; 0 if any overlap.
+fn gap_between(ranges: impl Iterator<Item = Range<isize>>) -> usize {
+    let mut sorted: Vec<_> = ranges.collect();
+    sorted.sort_unstable_by_key(|range| range.start);
+    let gaps = sorted.windows(2).map(|pair| pair[1].start - pair[0].end);
+    gaps.fold(isize::MAX, isize::min).max(0) as usize
 }
