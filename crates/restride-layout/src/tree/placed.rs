@@ -39,6 +39,16 @@ impl Placed {
         Placed::new(self.offset.checked_add(by)?, self.node.clone())
     }
 
+    /// `trees`, one after another. Nothing if a size or an address would overflow.
+    pub fn in_turn(trees: Vec<Placed>) -> Option<Placed> {
+        normalise::sequence(trees)
+    }
+
+    /// This tree, shifted by each of `offsets` in turn. Nothing on overflow.
+    pub fn at_each(&self, offsets: Vec<isize>) -> Option<Placed> {
+        normalise::gather(offsets, self)
+    }
+
     /// The number of packed bytes.
     #[inline]
     pub fn size(&self) -> usize {

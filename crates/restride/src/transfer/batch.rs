@@ -1,7 +1,6 @@
 //! Many copies as one transfer.
 
-use std::ops::Range;
-
+use super::sharing::sources_may_be_written;
 use super::{Pair, Pairs, Summary, Transfer};
 use crate::memory::Extent;
 use crate::view::Checked;
@@ -175,41 +174,7 @@ impl<'a> Batch<'a> {
             .pairs
             .last()
             .is_some_and(|pair| pair.terms.group == self.group);
-        let numbered = self
-            .pairs
-            .iter()
-            .enumerate()
-            .filter(|(_, pair)| pair.views[0].selection.bytes() > 0);
-        let mut views: Vec<_> = numbered
-            .flat_map(|(number, pair)| {
-                Side::BOTH.map(|side| (pair.views[side as usize].addresses(), side, number))
-            })
-            .collect();
-        views.sort_unstable_by_key(|(addresses, ..)| addresses.start);
-
-        // A sweep, with the views of each side that reach the address so far.
-        let mut open: [Vec<(Range<usize>, usize)>; 2] = Default::default();
-        let mut overlaps = false;
-        for (addresses, side, number) in views {
-            let view = &self.pairs[number].views[side as usize];
-            let mut first_sharing = |other: Side| {
-                let open = &mut open[other as usize];
-                open.retain(|(earlier, _)| earlier.end > addresses.start);
-                open.iter()
-                    .map(|(_, earlier)| *earlier)
-                    .find(|&earlier| view.may_overlap(&self.pairs[earlier].views[other as usize]))
-            };
-            if side == Side::Destination
-                && let Some(earlier) = first_sharing(side)
-            {
-                return Err(Error::DestinationsOverlap {
-                    first: earlier.min(number),
-                    second: earlier.max(number),
-                });
-            }
-            overlaps = overlaps || first_sharing(side.other()).is_some();
-            open[side as usize].push((addresses, number));
-        }
+        let overlaps = sources_may_be_written(&self.pairs)?;
         let detours = overlaps && self.pairs.len() > 1;
         self.pairs
             .iter_mut()

@@ -3,6 +3,7 @@
 mod batch;
 mod detour;
 mod pair;
+mod sharing;
 mod unplanned;
 
 use std::ops::{Deref, DerefMut};
