@@ -33,7 +33,8 @@ pub fn explain<'a>(
 ) -> Result<Explanation> {
     let view = |side, selection: Selection<'a>, memory| {
         let extent = Extent {
-            address: 0,
+            // Far apart, which spares the search for bytes that the sides share.
+            address: (side as usize) << 62,
             len: usize::MAX,
             memory: Some(memory),
             tenure: Tenure::Promised,
