@@ -1,8 +1,10 @@
 //! Builds valid nests from descriptions of arrays, and checks their copies byte by byte.
 
+use std::ops::Range;
+
 use restride_layout::{Axis, LIST_SLOTS, Nest, Side, Step};
 
-use super::guarded::Guarded;
+use super::guarded::{Edge, Guarded};
 use crate::cpu::{List, Options, Program, Simd};
 
 /// Bytes around the destination, which must stay as they are.
@@ -36,8 +38,7 @@ pub struct Case {
     pub run: usize,
     /// Each axis's length, and its storage in the destination and in the source.
     pub axes: Vec<(usize, [Storage; 2])>,
-    /// Bytes that misalign the destination. Its bits also choose the width of lists, and which
-    /// end of the source meets an unreadable page.
+    /// Bytes that misalign the destination. Its bits also choose the width of lists.
     pub shift: usize,
 }
 
@@ -98,10 +99,11 @@ impl Case {
         Built { nest, lists, sizes }
     }
 
-    /// Checks the copy under every choice of options, and returns the last program.
+    /// Checks the copy under every choice of options and with each end of every buffer at a guard
+    /// page, and returns the last program.
     pub fn check(&self) -> Program {
         let Built { nest, lists, sizes } = self.build();
-        let src = Guarded::new(sizes[1], self.shift & 2 == 0, |at| hash(at) as u8);
+        let src = Vec::from_iter((0..sizes[1]).map(|at| hash(at) as u8));
         let blank =
             Vec::from_iter((0..self.shift + sizes[0] + 2 * MARGIN).map(|at| hash(!at) as u8));
         let mut expected = blank.clone();
@@ -113,26 +115,46 @@ impl Case {
             },
         );
 
-        let narrow = |list: &Vec<i64>| Vec::from_iter(list.iter().map(|&index| index as i32));
-        let narrow_lists = Vec::from_iter(lists.iter().map(narrow));
-        let mut bound = [List::NONE; LIST_SLOTS];
-        for (slot, list) in lists.iter().enumerate() {
-            let wide = (slot + self.shift).is_multiple_of(2);
-            let entries = match wide {
-                true => list.as_ptr().cast(),
-                false => narrow_lists[slot].as_ptr().cast(),
-            };
-            bound[slot] = List { entries, wide };
-        }
+        let is_wide = |slot: usize| (slot + self.shift).is_multiple_of(2);
+        let named = MARGIN + self.shift..blank.len() - MARGIN;
+        let mut guarded = Edge::BOTH.map(|edge| {
+            let lists = lists.iter().enumerate().map(|(slot, list)| {
+                let narrow = Vec::from_iter(list.iter().map(|&index| index as i32));
+                match is_wide(slot) {
+                    true => Guarded::new(bytemuck::cast_slice(list), edge),
+                    false => Guarded::new(bytemuck::cast_slice(&narrow), edge),
+                }
+            });
+            let [dst, src] = [&blank[named.clone()], &src].map(|bytes| Guarded::new(bytes, edge));
+            (dst, src, Vec::from_iter(lists))
+        });
 
         let programs = every_option().map(|options| {
             let program = Program::new(&nest, options).shared_by(options.threads);
-            let mut dst = blank.clone();
-            // SAFETY: the nest was built to fit these buffers and lists.
-            unsafe { program.run(dst.as_mut_ptr(), src.as_ptr(), &bound) };
-            if dst != expected {
-                let at = dst.iter().zip(&expected).position(|(a, b)| a != b);
-                panic!("byte {at:?} is wrong: {options:?}, {nest:?}, {program:?}");
+            // `dst` stands for `part` of the destination with its margins.
+            let check = |dst: &mut [u8], part: Range<usize>, src: &[u8], lists: &[Guarded]| {
+                let mut bound = [List::NONE; LIST_SLOTS];
+                for (slot, list) in lists.iter().enumerate() {
+                    (bound[slot].entries, bound[slot].wide) = (list.as_ptr(), is_wide(slot));
+                }
+                dst.copy_from_slice(&blank[part.clone()]);
+                let origin = dst.as_mut_ptr().wrapping_sub(part.start);
+                // SAFETY: the nest was built to fit these buffers and lists.
+                unsafe { program.run(origin, src.as_ptr(), &bound) };
+                if *dst != expected[part.clone()] {
+                    let at = dst.iter().zip(&expected[part]).position(|(a, b)| a != b);
+                    panic!("byte {at:?} is wrong: {options:?}, {nest:?}, {program:?}");
+                }
+            };
+            check(
+                &mut vec![0; blank.len()],
+                0..blank.len(),
+                &src,
+                &guarded[0].2,
+            );
+            // More threads meet the same two ends.
+            for (dst, src, lists) in guarded.iter_mut().filter(|_| options.threads == 1) {
+                check(dst, named.clone(), src, lists);
             }
             program
         });

@@ -4,5 +4,6 @@ mod case;
 mod copies;
 mod guarded;
 mod team;
+mod transfers;
 
-pub(crate) use guarded::Guarded;
+pub(crate) use guarded::{Edge, Guarded};

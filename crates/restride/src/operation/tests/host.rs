@@ -4,6 +4,7 @@ use restride_layout::Scalar;
 
 use super::oracle;
 use super::samples::{accumulations, assert_same, conversions, operands, sources, to_bytes};
+use crate::cpu::tests::{Edge, Guarded};
 use crate::operation::dispatch::{accumulators, converters};
 use crate::operation::{
     SCALARS, SpanFn, accumulator, check_conversion, converter, scalar_code, scalar_from_code,
@@ -76,6 +77,40 @@ fn reductions_are_exact() {
                 &[&dst, &src],
                 &format!("{reduction:?} {scalar:?}"),
             );
+        }
+    }
+}
+
+#[test]
+fn every_loop_stays_between_guard_pages() {
+    const MOST: usize = 300;
+    let converting = conversions().into_iter().map(|(to, from)| {
+        let loops = [converter(to, from), converters(to, from).portable];
+        (loops, [to.size(), from.size()])
+    });
+    let accumulating = accumulations().into_iter().map(|(reduction, scalar)| {
+        let portable = accumulators(reduction, scalar).portable;
+        (
+            [accumulator(reduction, scalar), portable],
+            [scalar.size(); 2],
+        )
+    });
+    let noise = Vec::from_iter((0..16 * MOST).map(|at| (at % 251) as u8));
+    for (loops, sizes) in converting.chain(accumulating) {
+        for edge in Edge::BOTH {
+            let src = Guarded::new(&noise, edge);
+            let mut results = loops.map(|_| Guarded::new(&noise, edge));
+            for len in (0..40).chain((40..MOST).step_by(13)) {
+                let [to, from] = sizes.map(|size| match edge {
+                    Edge::Low => 0,
+                    Edge::High => noise.len() - len * size,
+                });
+                for (apply, dst) in loops.iter().zip(&mut results) {
+                    // SAFETY: each buffer has `len` scalars from there on.
+                    unsafe { apply(dst[to..].as_mut_ptr(), src[from..].as_ptr(), len) };
+                }
+                assert!(results[0][..] == results[1][..]);
+            }
         }
     }
 }

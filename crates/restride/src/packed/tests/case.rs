@@ -1,9 +1,12 @@
 //! A random pass, and what it must do, worked out a byte or a scalar at a time.
 
+use std::ops::Range;
+
 use restride_layout::Scalar;
 
 use super::half::{BOUND, Half};
 use super::layouts::Maker;
+use crate::cpu::tests::{Edge, Guarded};
 use crate::operation::{Operation, Reduction, accumulator, converter};
 use crate::packed::{Map, Member, Pass, grain_of};
 use crate::run::BoundList;
@@ -127,19 +130,59 @@ impl Case {
 
     /// Puts everything in `memory`, gives `run` the starts and maps, and checks what it does.
     pub fn check(&self, memory: Memory, run: impl FnOnce([usize; 2], &[Map; 2])) {
+        let place = |bytes: &[u8]| {
+            let mut buffer = Buffer::from_slice(memory, bytes).unwrap();
+            (buffer.as_mut_ptr().expose_provenance(), buffer)
+        };
+        let whole = (self.halves.each_ref()).map(|half| 0..half.buffer_bytes.max(1));
+        self.check_in(whole, place, |buffer| buffer.to_vec().unwrap(), run);
+    }
+
+    /// The same on the host, with a guard page at `edge` of each table, each list, and the part of
+    /// each buffer that the pass names.
+    pub fn check_guarded(&self, edge: Edge, run: impl FnOnce([usize; 2], &[Map; 2])) {
+        let place = |bytes: &[u8]| {
+            let mut buffer = Guarded::new(bytes, edge);
+            (buffer.address(), buffer)
+        };
+        let parts = [0, 1].map(|side| self.named(side));
+        self.check_in(parts, place, |buffer| buffer.to_vec(), run);
+    }
+
+    /// From the lowest byte of `side` that the pass names to just past the highest.
+    fn named(&self, side: usize) -> Range<usize> {
+        let start = self.starts[side];
+        let mut end = start + self.moved * self.pass().units()[side];
+        if matches!(self.operation, Operation::Accumulate(_)) {
+            let rest = self.halves[0].scalars[end..].iter();
+            end += rest.take_while(|first| first.is_none()).count();
+        }
+        let places = self.halves[side].places[start..end].iter().flatten();
+        places.clone().min().map_or(0, |&low| low)..places.max().map_or(0, |high| high + 1)
+    }
+
+    /// Only `parts` of the two buffers get memory. `place` gives some, and its address.
+    fn check_in<T>(
+        &self,
+        parts: [Range<usize>; 2],
+        place: impl Fn(&[u8]) -> (usize, T),
+        read: impl Fn(&T) -> Vec<u8>,
+        run: impl FnOnce([usize; 2], &[Map; 2]),
+    ) {
         let mut dice = Dice(0);
-        let [mut expected, src] = self.halves.each_ref().map(|half| {
-            let bytes = (0..half.buffer_bytes.max(1)).map(|_| dice.below(256) as u8);
+        let [mut expected, src] = parts.each_ref().map(|part| {
+            let bytes = (0..part.end).map(|_| dice.below(256) as u8);
             bytes.collect::<Vec<_>>()
         });
         let mut kept = Vec::new();
         let mut upload = |bytes: &[u8]| {
-            let mut buffer = Buffer::from_slice(memory, bytes).unwrap();
-            let address = buffer.as_mut_ptr().expose_provenance();
+            let (address, buffer) = place(bytes);
             kept.push(buffer);
             address
         };
-        let (addresses, report) = ([upload(&expected), upload(&src)], upload(&[0; 8]));
+        let addresses = [(&expected, parts[0].start), (&src, parts[1].start)]
+            .map(|(bytes, start)| upload(&bytes[start..]) - start);
+        let report = upload(&[0; 8]);
         let (mut starts, mut maps) = (self.starts, [Map::default(); 2]);
         for (side, half) in self.halves.iter().enumerate() {
             let Some(table) = &half.table else {
@@ -172,10 +215,11 @@ impl Case {
         }
         run(starts, &maps);
         let meets_bad_index = self.apply(&mut expected, &src);
-        let actual = kept[0].to_vec().unwrap();
-        let difference = actual.iter().zip(&expected).position(|(a, b)| a != b);
+        let actual = read(&kept[0]);
+        let expected = &expected[parts[0].start..];
+        let difference = actual.iter().zip(expected).position(|(a, b)| a != b);
         assert_eq!(difference, None, "{:?} from {:?}", self.pass(), self.starts);
-        let is_reported = kept[2].to_vec().unwrap() != [0; 8];
+        let is_reported = read(&kept[2]) != [0; 8];
         // The rest of a scalar that started before the pass may be looked up too.
         let may_look_further = matches!(self.operation, Operation::Accumulate(_));
         assert!(is_reported == meets_bad_index || is_reported && may_look_further);

@@ -1,9 +1,9 @@
-//! The kinds of datatype for which the CPU has loops of their own, in memory that ends at an
-//! unreadable page, against their lists of segments.
+//! The kinds of datatype for which the CPU has loops of their own, in memory that starts or ends
+//! at a guard page, against their lists of segments.
 
 use restride_layout::{Layout, Scalar};
 
-use crate::cpu::tests::Guarded;
+use crate::cpu::tests::{Edge, Guarded};
 use crate::cpu::{Options, Simd};
 use crate::operation::Operation;
 use crate::packed::{CpuPass, Map, Pass, Table};
@@ -80,12 +80,11 @@ fn ranges_pack_and_unpack_with_every_instruction_set() {
         let typed = usize::from(packs);
         let mut lens = [places.len(); 2];
         lens[typed] = span.len();
-        let src = Guarded::new(lens[1], dice.one_in(2), |at| (at % 251) as u8);
-        // A margin on each side shows a stray write.
-        let mut expected = vec![255; 64 + lens[0] + 64];
+        let src = Vec::from_iter((0..lens[1]).map(|at| (at % 251) as u8));
+        let mut expected = vec![255; lens[0]];
         for (at, &place) in places.iter().enumerate() {
             let (to, from) = if packs { (at, place) } else { (place, at) };
-            expected[64 + to] = src[from];
+            expected[to] = src[from];
         }
 
         let mut tables = [None; 2];
@@ -97,17 +96,16 @@ fn ranges_pack_and_unpack_with_every_instruction_set() {
             scalar: None,
             grains: [1; 2],
         };
-        for simd in Simd::available() {
+        let sets = Simd::available().into_iter();
+        for (simd, edge) in sets.flat_map(|simd| Edge::BOTH.map(|edge| (simd, edge))) {
             let options = Options {
                 threads: 1,
                 simd,
                 streaming: dice.one_in(2),
             };
-            let mut dst = vec![255; expected.len()];
-            let mut starts = [
-                dst.as_mut_ptr().expose_provenance() + 64,
-                src.as_ptr().expose_provenance(),
-            ];
+            let [mut dst, mut src] =
+                [&vec![255; lens[0]], &src].map(|bytes| Guarded::new(bytes, edge));
+            let mut starts = [dst.address(), src.address()];
             let map = Map {
                 table: table.words().as_ptr().expose_provenance(),
                 members: 0,
@@ -116,7 +114,7 @@ fn ranges_pack_and_unpack_with_every_instruction_set() {
             };
             // SAFETY: both buffers hold what the pass names.
             unsafe { CpuPass::new(&pass, options).run(starts, &[map; 2]) };
-            assert!(dst == expected, "seed {seed}, {options:?}");
+            assert!(dst[..] == expected, "seed {seed}, {options:?}, {edge:?}");
         }
     }
 }

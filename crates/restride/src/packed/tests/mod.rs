@@ -9,6 +9,7 @@ mod layouts;
 use self::case::Case;
 use super::{CpuPass, GpuPass, Map};
 use crate::Memory;
+use crate::cpu::tests::Edge;
 use crate::cpu::{Options, Simd};
 use crate::gpu::Gpu;
 use crate::operation::Operation;
@@ -76,10 +77,10 @@ fn the_cpu_agrees_with_the_oracle() {
         if dice.one_in(2) {
             pass = pass.shared_by(2, dice.pick(&[7, 100, 5001]));
         }
-        // SAFETY: the case binds what it describes.
-        case.check(Memory::Pageable, |starts, maps| unsafe {
-            pass.run(starts, maps)
-        });
+        for edge in Edge::BOTH {
+            // SAFETY: the case binds what it describes.
+            case.check_guarded(edge, |starts, maps| unsafe { pass.run(starts, maps) });
+        }
     });
 }
 
