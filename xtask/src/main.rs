@@ -4,6 +4,7 @@ mod artifacts;
 mod gpu_bundle;
 mod install;
 mod test;
+mod valgrind;
 mod venv;
 mod wheel;
 
@@ -22,6 +23,8 @@ const PYTEST_FOLDER: &str = "crates/restride-cli/tests/python";
 enum Task {
     /// Install what the tests need under target/, and run every test that needs no GPU
     Test,
+    /// Run the host engines' tests under valgrind's memcheck, which must be installed
+    Valgrind,
     /// Fill target/gpu-bundle/ with tests, examples and the program, for a GPU host without Rust
     GpuBundle,
     /// Build libyaksa, the C interface, and install it with its header and pkg-config file
@@ -42,6 +45,7 @@ fn main() -> Result<()> {
     shell.change_dir(&metadata.workspace_root);
     match task {
         Task::Test => test::run(&shell),
+        Task::Valgrind => valgrind::run(&shell),
         Task::GpuBundle => gpu_bundle::run(&shell, &metadata),
         Task::Install {
             prefix,
