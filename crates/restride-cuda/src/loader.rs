@@ -29,6 +29,8 @@ pub(crate) fn already_loaded(name: &str) -> Option<Library> {
 
 /// A number that grows whenever the process loads a library, and is never zero.
 pub(crate) fn load_count() -> u64 {
+    /// # Safety
+    /// `info` is a record of the loader's, and `count` points to a `u64`.
     unsafe extern "C" fn read(
         info: *mut libc::dl_phdr_info,
         _: usize,

@@ -12,7 +12,6 @@
 //! Items hidden from the documentation serve `restride`'s engines and may change in any release.
 //! So may the text of errors and of `Debug` output.
 #![forbid(unsafe_code)]
-#![warn(clippy::missing_errors_doc)]
 
 mod chunks;
 mod error;

@@ -21,6 +21,8 @@ struct Buffer {
     owner: *mut ffi::PyObject,
 }
 
+/// # Safety
+/// Only Python calls it, as the slot of a live object.
 unsafe extern "C" fn get_buffer(
     this: *mut ffi::PyObject,
     view: *mut Buffer,

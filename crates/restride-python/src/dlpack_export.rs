@@ -139,6 +139,8 @@ unsafe extern "C" fn delete<Managed>(managed: *mut Managed) {
     });
 }
 
+/// # Safety
+/// Only Python calls it, to destroy a capsule from [`wrap`].
 unsafe extern "C" fn delete_if_unused<Managed>(capsule: *mut ffi::PyObject) {
     for name in [VERSIONED_NAME, LEGACY_NAME] {
         // SAFETY: the capsule is from `wrap`, and a consumer that took the export has renamed it.

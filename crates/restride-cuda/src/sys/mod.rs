@@ -49,6 +49,8 @@ macro_rules! functions {
             }
 
             $(
+                /// # Safety
+                /// The arguments are what NVIDIA documents for this function.
                 #[inline]
                 #[allow(clippy::too_many_arguments)]
                 pub unsafe fn $name(&self, $($argument: $type),*) -> $crate::sys::Status {

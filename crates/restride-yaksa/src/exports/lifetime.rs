@@ -37,6 +37,8 @@ extern "C" fn yaksa_info_free(info: *mut c_void) -> c_int {
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_info_keyval_append(
     info: *mut c_void,

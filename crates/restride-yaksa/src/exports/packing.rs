@@ -26,6 +26,8 @@ macro_rules! both_directions {
         [$base:ident, $count:ident, $datatype:ident, $offset:ident, $packed:ident, $max_bytes:ident],
         ($($first:tt)*) $(, $last:ident: $type:ty)?
     ) => {
+        /// # Safety
+        /// Its pointers are valid for what `yaksa.h` says of them.
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
             $($first)*, bytes: Out<usize>, info: *mut c_void, operation: u64 $(, $last: $type)?

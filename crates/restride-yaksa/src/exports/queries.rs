@@ -76,6 +76,8 @@ extern "C" fn yaksa_iov_len_max(
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_iov(
     base: *const u8,
@@ -124,6 +126,8 @@ extern "C" fn yaksa_flatten_size(datatype: u64, bytes: Out<usize>) -> c_int {
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_flatten(datatype: u64, flattened: *mut u8) -> c_int {
     query(datatype, |datatype| {

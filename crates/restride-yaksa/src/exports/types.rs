@@ -113,6 +113,8 @@ extern "C" fn yaksa_type_create_hvector(
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_type_create_indexed_block(
     count: isize,
@@ -129,6 +131,8 @@ unsafe extern "C" fn yaksa_type_create_indexed_block(
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_type_create_hindexed_block(
     count: isize,
@@ -145,6 +149,8 @@ unsafe extern "C" fn yaksa_type_create_hindexed_block(
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_type_create_indexed(
     count: isize,
@@ -161,6 +167,8 @@ unsafe extern "C" fn yaksa_type_create_indexed(
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_type_create_hindexed(
     count: isize,
@@ -188,6 +196,8 @@ extern "C" fn yaksa_type_create_resized(
     derive(old, info, created, |old| Datatype::resized(old, lb, extent))
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_type_create_struct(
     count: isize,
@@ -209,6 +219,8 @@ unsafe extern "C" fn yaksa_type_create_struct(
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_type_create_subarray(
     axes: c_int,
@@ -233,6 +245,8 @@ unsafe extern "C" fn yaksa_type_create_subarray(
     })
 }
 
+/// # Safety
+/// Its pointers are valid for what `yaksa.h` says of them.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn yaksa_unflatten(created: Out<u64>, flattened: *const u8) -> c_int {
     create(std::ptr::null_mut(), created, || {

@@ -156,6 +156,8 @@ impl Line {
         step: impl FnOnce() + Send + 'static,
     ) -> Result<()> {
         type Call = (Arc<Gate>, Box<dyn FnOnce() + Send>);
+        /// # Safety
+        /// `call` is a leaked box of a `Call`, which nothing uses again.
         unsafe extern "C" fn run(call: *mut c_void) {
             // SAFETY: the pointer is the box leaked below, and the driver calls at most once.
             let (gate, step) = *unsafe { Box::from_raw(call.cast::<Call>()) };

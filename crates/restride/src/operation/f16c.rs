@@ -1,5 +1,4 @@
 //! The loops of [`span`] for processors with AVX2 and F16C, which converts eight `f16` at once.
-//! Each function also needs its caller to have seen [`is_available`].
 
 use std::arch::x86_64::{__m128i, _MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
 
@@ -15,6 +14,8 @@ pub(super) fn is_available() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
 }
 
+/// # Safety
+/// The caller has seen [`is_available`].
 #[inline]
 #[target_feature(enable = "avx2,f16c")]
 fn widen(halves: __m128i) -> [f32; LANES] {
@@ -22,18 +23,25 @@ fn widen(halves: __m128i) -> [f32; LANES] {
 }
 
 /// It truncates a NaN, so the one NaN of `f32` results becomes that of `f16`.
+///
+/// # Safety
+/// The caller has seen [`is_available`].
 #[inline]
 #[target_feature(enable = "avx2,f16c")]
 fn narrow(floats: [f32; LANES]) -> __m128i {
     _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(floats))
 }
 
+/// # Safety
+/// That of [`SpanFn`](super::SpanFn), and the caller has seen [`is_available`].
 #[target_feature(enable = "avx2,f16c")]
 pub(super) unsafe fn accumulate<R: Combine<T>, T>(dst: *mut u8, src: *const u8, scalars: usize) {
     // SAFETY: the contract is the same.
     unsafe { span::accumulate::<R, T>(dst, src, scalars) }
 }
 
+/// # Safety
+/// That of [`SpanFn`](super::SpanFn), and the caller has seen [`is_available`].
 #[target_feature(enable = "avx2,f16c")]
 pub(super) unsafe fn convert<To: Float, From: Number>(
     dst: *mut u8,
@@ -44,6 +52,8 @@ pub(super) unsafe fn convert<To: Float, From: Number>(
     unsafe { span::convert::<To, From>(dst, src, scalars) }
 }
 
+/// # Safety
+/// That of [`SpanFn`](super::SpanFn), and the caller has seen [`is_available`].
 #[target_feature(enable = "avx2,f16c")]
 pub(super) unsafe fn accumulate_f16<R: Combine<f32>>(dst: *mut u8, src: *const u8, scalars: usize) {
     let (mut dst, mut src) = (dst.cast::<__m128i>(), src.cast::<__m128i>());
@@ -61,6 +71,8 @@ pub(super) unsafe fn accumulate_f16<R: Combine<f32>>(dst: *mut u8, src: *const u
     }
 }
 
+/// # Safety
+/// That of [`SpanFn`](super::SpanFn), and the caller has seen [`is_available`].
 #[target_feature(enable = "avx2,f16c")]
 pub(super) unsafe fn to_f16<From: Number>(dst: *mut u8, src: *const u8, scalars: usize) {
     let (mut dst, mut src) = (dst.cast::<__m128i>(), src.cast::<[From; LANES]>());
@@ -78,6 +90,8 @@ pub(super) unsafe fn to_f16<From: Number>(dst: *mut u8, src: *const u8, scalars:
     }
 }
 
+/// # Safety
+/// That of [`SpanFn`](super::SpanFn), and the caller has seen [`is_available`].
 #[target_feature(enable = "avx2,f16c")]
 pub(super) unsafe fn from_f16<To: Float>(dst: *mut u8, src: *const u8, scalars: usize) {
     let (mut dst, mut src) = (dst.cast::<To>(), src.cast::<__m128i>());

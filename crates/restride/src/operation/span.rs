@@ -1,9 +1,10 @@
 //! Loops over contiguous scalars, which the compiler vectorises for whatever their caller may use.
-//! Each is a [`SpanFn`](super::SpanFn), and has its contract.
 
 use super::combine::Combine;
 use super::number::{Float, Number};
 
+/// # Safety
+/// That of [`SpanFn`](super::SpanFn).
 #[inline(always)]
 pub(super) unsafe fn accumulate<R: Combine<T>, T>(dst: *mut u8, src: *const u8, scalars: usize) {
     for at in 0..scalars {
@@ -15,6 +16,8 @@ pub(super) unsafe fn accumulate<R: Combine<T>, T>(dst: *mut u8, src: *const u8, 
     }
 }
 
+/// # Safety
+/// That of [`SpanFn`](super::SpanFn).
 #[inline(always)]
 pub(super) unsafe fn convert<To: Float, From: Number>(
     dst: *mut u8,
@@ -32,6 +35,8 @@ pub(super) unsafe fn convert<To: Float, From: Number>(
     }
 }
 
+/// # Safety
+/// That of [`SpanFn`](super::SpanFn).
 pub(super) unsafe fn copy<T>(dst: *mut u8, src: *const u8, scalars: usize) {
     // SAFETY: both spans hold `scalars` of `T`, and are apart.
     unsafe { dst.copy_from_nonoverlapping(src, scalars * size_of::<T>()) }

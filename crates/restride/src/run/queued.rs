@@ -153,6 +153,8 @@ impl Enqueuer<'_> {
         queue.main.follow(&line)
     }
 
+    /// # Safety
+    /// That of `enqueue`.
     unsafe fn alone(&mut self, step: &Step, binding: &Binding) -> Result<()> {
         // SAFETY: as the caller promises.
         self.on_gpu(step.gpu(), |copy, line| unsafe {
@@ -161,6 +163,9 @@ impl Enqueuer<'_> {
     }
 
     /// The line's context is current.
+    ///
+    /// # Safety
+    /// That of `enqueue`.
     unsafe fn step(&mut self, step: &Step, binding: &Binding, line: &Line) -> Result<()> {
         if step.gpu().is_some() {
             // SAFETY: as the caller promises; the queue holds the GPU.
@@ -177,6 +182,8 @@ impl Enqueuer<'_> {
         }
     }
 
+    /// # Safety
+    /// That of `enqueue`.
     unsafe fn relay(
         &mut self,
         staged: &Staged,

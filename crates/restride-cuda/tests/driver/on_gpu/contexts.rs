@@ -26,6 +26,7 @@ fn the_current_context_is_left_as_found() -> Result<()> {
     assert!(driver.primary_is_active(0)?);
     let foreign = driver.create_context(0)?;
     assert_eq!(driver.current_context()?, primary);
+    // SAFETY: the new context is left before it is destroyed, and the release matches the retain.
     unsafe {
         let outer = driver.enter(foreign)?;
         drop(driver.enter(foreign)?);

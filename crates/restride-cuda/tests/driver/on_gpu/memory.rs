@@ -10,6 +10,7 @@ fn memory_is_classified_with_and_without_a_context() -> Result<()> {
     let (driver, _entered) = enter_gpu();
     let mut pageable = vec![0u8; 3 * BYTES];
     let registered = (pageable.as_mut_ptr() as u64 + 1).next_multiple_of(BYTES as u64);
+    // SAFETY: the range lies in `pageable`, and is unregistered before that is dropped.
     unsafe { driver.register_host(registered, BYTES) }?;
     let (device, managed) = (driver.alloc(BYTES)?, driver.alloc_managed(BYTES)?);
     let pinned = driver.alloc_pinned(BYTES)?;
@@ -35,6 +36,7 @@ fn memory_is_classified_with_and_without_a_context() -> Result<()> {
     assert_eq!(check(), context);
     assert_eq!(std::thread::spawn(check).join().unwrap(), None);
 
+    // SAFETY: each address is from above, and is freed once, after the wait.
     unsafe {
         driver.prefetch(managed, BYTES, Some(0), Stream::PER_THREAD)?;
         driver.prefetch(managed, BYTES, None, Stream::PER_THREAD)?;
@@ -52,6 +54,7 @@ fn running_out_of_memory_is_recognised_and_survived() -> Result<()> {
     let (driver, _entered) = enter_gpu();
     let (_, total) = driver.free_memory()?;
     assert!(driver.alloc(2 * total).unwrap_err().is_out_of_memory());
+    // SAFETY: nothing else knows the address.
     unsafe { driver.free(driver.alloc(BYTES)?) }
 }
 
@@ -60,6 +63,7 @@ fn running_out_of_memory_is_recognised_and_survived() -> Result<()> {
 fn a_pool_caches_until_it_is_trimmed() -> Result<()> {
     let (driver, _entered) = enter_gpu();
     let (pool, stream) = (driver.create_pool(0)?, driver.create_stream()?);
+    // SAFETY: the pool and the stream are ours, and are destroyed after the wait.
     unsafe {
         driver.set_pool_release_threshold(pool, u64::MAX)?;
         let address = driver.alloc_async(pool, BYTES, stream)?;

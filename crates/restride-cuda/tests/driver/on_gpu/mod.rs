@@ -1,8 +1,5 @@
 //! The tests, and the context that they share.
 
-// Every handle and address here was made a few lines above its use, and is freed only after a wait.
-#![allow(clippy::undocumented_unsafe_blocks)]
-
 mod contexts;
 mod memory;
 mod work;
@@ -19,5 +16,6 @@ fn enter_gpu() -> (&'static Driver, (Entered, MutexGuard<'static, ()>)) {
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     let driver = driver().unwrap();
     let context = driver.retain_primary(0).unwrap();
+    // SAFETY: the context is never released.
     (driver, (unsafe { driver.enter(context) }.unwrap(), turn))
 }

@@ -30,6 +30,7 @@ fn a_kernel_runs_from_its_best_target_and_replays_from_a_graph() -> Result<()> {
     };
     let (mut total, mut first) = (driver.alloc(4)?, 5u32);
     let (result, stream) = (driver.alloc_pinned(4)?, driver.create_stream()?);
+    // SAFETY: the image is NVRTC's, the parameters are the kernel's, and all is freed after the wait.
     unsafe {
         let module = driver.load_module(&image)?;
         let sum = driver.function(module, c"sum")?;
@@ -77,6 +78,7 @@ fn a_kernel_runs_from_its_best_target_and_replays_from_a_graph() -> Result<()> {
 fn bad_ptx_is_refused_with_the_drivers_log() {
     let (driver, _entered) = enter_gpu();
     let ptx = b".version 8.0\n.target sm_75\n.address_size 64\n.visible .entry bad() { nonsense; }";
+    // SAFETY: the image is text, in which the driver follows no offsets.
     let error = unsafe { driver.load_module(ptx) }.unwrap_err();
     assert!(matches!(error, Error::Module { .. }), "{error}");
 }
@@ -96,6 +98,7 @@ fn a_host_function_holds_back_its_stream_and_those_that_wait_for_it() -> Result<
     let (driver, _entered) = enter_gpu();
     let (first, second) = (driver.create_stream()?, driver.create_stream()?);
     let (passed, followed) = (driver.create_event(false)?, driver.create_event(true)?);
+    // SAFETY: the streams and events are ours until the wait, and the gate calls no driver.
     unsafe {
         assert_eq!(
             driver.stream_context(first)?,

@@ -30,20 +30,29 @@ pub(super) trait Vector: Copy {
     type Lane: Vector;
 
     /// Calls `body` from a function that is compiled for this instruction set.
+    ///
+    /// # Safety
+    /// See the trait.
     unsafe fn enable<R>(body: impl FnOnce() -> R) -> R;
 
+    /// # Safety
+    /// See the trait.
     #[inline(always)]
     unsafe fn zero() -> Self {
         // SAFETY: a register may hold any bytes.
         unsafe { std::mem::zeroed() }
     }
 
+    /// # Safety
+    /// See the trait.
     #[inline(always)]
     unsafe fn load(src: *const u8) -> Self {
         // SAFETY: the trait's contract.
         unsafe { src.cast::<Self>().read_unaligned() }
     }
 
+    /// # Safety
+    /// See the trait.
     #[inline(always)]
     unsafe fn store(self, dst: *mut u8) {
         // SAFETY: the trait's contract.
@@ -51,22 +60,40 @@ pub(super) trait Vector: Copy {
     }
 
     /// Stores past the cache. `dst` is aligned to the register, and [`fence_streams`] must follow.
+    ///
+    /// # Safety
+    /// See the trait.
     unsafe fn stream(self, dst: *mut u8);
 
     /// Loads lane `i` from `src + i * pitch`.
+    ///
+    /// # Safety
+    /// See the trait.
     unsafe fn load_lanes(src: *const u8, pitch: usize) -> Self;
 
     /// Stores lane `i` at `dst + i * pitch`.
+    ///
+    /// # Safety
+    /// See the trait.
     unsafe fn store_lanes(self, dst: *mut u8, pitch: usize);
 
     /// In each lane, alternates the `SIZE`-byte elements of `self` and `other`: those of the low
     /// halves, then those of the high halves. `SIZE` is 1, 2, 4 or 8.
+    ///
+    /// # Safety
+    /// See the trait.
     unsafe fn zip<const SIZE: usize>(self, other: Self) -> [Self; 2];
 
     /// Of the lanes of `self` followed by those of `other`, the even ones, then the odd ones.
+    ///
+    /// # Safety
+    /// See the trait.
     unsafe fn unzip_lanes(self, other: Self) -> [Self; 2];
 
     /// In each lane, ORs byte `picks[i]` of `from` into byte `i`, unless the pick is [`NO_PICK`].
+    ///
+    /// # Safety
+    /// See the trait.
     unsafe fn or_picked(self, from: Self, picks: &[u8; LANE]) -> Self;
 }
 

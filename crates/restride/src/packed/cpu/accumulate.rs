@@ -70,6 +70,9 @@ pub(super) unsafe fn densely(
 }
 
 /// Goes through the runs of the `typed` side. The other is dense, or a source to be packed.
+///
+/// # Safety
+/// That of [`CpuPass::run`], for bytes `range` of the pass.
 unsafe fn by_table(reduction: Reduction, typed: Side, sides: &[Cursor; 2], range: Range<usize>) {
     let (table, other) = (&sides[typed as usize], &sides[typed.other() as usize]);
     let mut loops: [Option<SpanFn>; 32] = [None; 32];
@@ -100,6 +103,9 @@ unsafe fn by_table(reduction: Reduction, typed: Side, sides: &[Cursor; 2], range
 }
 
 /// The end of the scalar that holds the byte before `at`.
+///
+/// # Safety
+/// The side's table is alive, and has that byte.
 unsafe fn scalar_ceiling(table: &Cursor, at: usize) -> usize {
     let mut rest = 0;
     let mut visitor = EachRun(|leaf: &Node, _, run: Range<usize>| {

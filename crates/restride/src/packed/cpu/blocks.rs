@@ -47,6 +47,9 @@ impl<const PACKS: bool> Mover<PACKS> {
     }
 
     /// Every block is at least `WORD` bytes long.
+    ///
+    /// # Safety
+    /// That of [`Mover::copy_blocks`].
     #[inline(never)]
     unsafe fn blocks_by_words<const WORD: usize>(
         &mut self,
@@ -63,6 +66,8 @@ impl<const PACKS: bool> Mover<PACKS> {
         });
     }
 
+    /// # Safety
+    /// That of [`Mover::copy_blocks`], and the CPU has these features.
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512bw,avx512vl,bmi2")]
     unsafe fn blocks_by_masks(

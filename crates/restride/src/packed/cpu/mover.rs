@@ -66,6 +66,9 @@ impl<const PACKS: bool> Mover<PACKS> {
     }
 
     /// Copies one run of each child, counting from `offset`.
+    ///
+    /// # Safety
+    /// See the `impl`.
     #[inline(always)]
     pub(super) unsafe fn column(
         &self,
@@ -91,6 +94,9 @@ impl<const PACKS: bool> Mover<PACKS> {
     }
 
     /// Copies evenly spaced children that are each a `row` of evenly spaced runs.
+    ///
+    /// # Safety
+    /// See the `impl`.
     #[inline(always)]
     unsafe fn grid(&self, children: &Children, unit: usize, row: &Node) {
         let pitches = Self::orient(children.stride, unit as isize);
@@ -108,6 +114,9 @@ impl<const PACKS: bool> Mover<PACKS> {
 
     /// Copies children that lie closer together than their own runs do, such as the columns of a
     /// matrix, in tiles. Returns false if they are not such.
+    ///
+    /// # Safety
+    /// See the `impl`.
     #[inline(never)]
     unsafe fn tiles(&self, walker: Walker, mut node: &Node, children: &Children) -> bool {
         let axis = |len, node: &Node, stride| {

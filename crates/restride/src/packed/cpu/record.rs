@@ -60,6 +60,8 @@ impl Record {
 /// Unsafe methods have the contract of [`Visitor`](super::walk::Visitor), for children with no
 /// more than [`MOST_FIELDS`] runs.
 impl<const PACKS: bool> Mover<PACKS> {
+    /// # Safety
+    /// See the `impl`.
     #[inline(never)]
     pub(super) unsafe fn records(&mut self, walker: Walker, node: &Node, children: &Children) {
         let (count, unit) = (children.count, node.unit);
@@ -90,6 +92,8 @@ impl<const PACKS: bool> Mover<PACKS> {
         }
     }
 
+    /// # Safety
+    /// See the `impl`.
     unsafe fn list_fields(&mut self, walker: Walker, node: &Node) {
         let (record, mut at) = (&mut self.record, 0);
         (record.key, record.len, record.stride) = (Record::key(walker, node), 0, None);
@@ -122,6 +126,8 @@ impl<const PACKS: bool> Mover<PACKS> {
         unsafe { record.pattern.assume_init_ref() }.as_ref()
     }
 
+    /// # Safety
+    /// See the `impl`.
     unsafe fn by_fields(&self, children: &Children, unit: usize) {
         let (fields, spacing) = (self.record.fields(), children.stride.unsigned_abs());
         let batch = match fields {

@@ -16,9 +16,15 @@ use crate::packed::{Map, Member};
 /// valid for what the visitor does.
 pub trait Visitor: Sized {
     /// Bytes `range` of the run at `origin`.
+    ///
+    /// # Safety
+    /// See the trait.
     unsafe fn run(&mut self, leaf: &Node, origin: usize, range: Range<usize>);
 
     /// Whole children of `node`.
+    ///
+    /// # Safety
+    /// See the trait.
     #[inline(always)]
     unsafe fn children(&mut self, walker: Walker, node: &Node, children: &Children) {
         // SAFETY: the trait's contract.
@@ -26,6 +32,9 @@ pub trait Visitor: Sized {
     }
 
     /// Whole blocks of `count * unit` bytes each, as `(address, count)`, all runs of `leaf`.
+    ///
+    /// # Safety
+    /// See the trait.
     #[inline(always)]
     unsafe fn blocks(
         &mut self,
@@ -158,6 +167,9 @@ impl Walker {
 
     /// Visits the end of one child, whole children, and the start of another. The node is a list
     /// or a repeat, or one block of a ragged list.
+    ///
+    /// # Safety
+    /// See the `impl` and [`Visitor`].
     #[inline(never)]
     unsafe fn level(
         &self,
@@ -192,6 +204,8 @@ impl Walker {
         }
     }
 
+    /// # Safety
+    /// See the `impl` and [`Visitor`].
     #[inline(never)]
     unsafe fn part_of(
         &self,
@@ -204,6 +218,8 @@ impl Walker {
         unsafe { self.walk(visitor, node.child, child, range) }
     }
 
+    /// # Safety
+    /// See the `impl` and [`Visitor`].
     #[inline(never)]
     unsafe fn ragged(
         &self,
@@ -255,6 +271,8 @@ impl Walker {
         }
     }
 
+    /// # Safety
+    /// See the `impl` and [`Visitor`].
     #[inline(never)]
     unsafe fn sequence(
         mut self,
