@@ -178,7 +178,7 @@ impl<'a> Batch<'a> {
         let detours = overlaps && self.pairs.len() > 1;
         self.pairs
             .iter_mut()
-            .for_each(|pair| pair.terms.overlaps &= !detours);
+            .for_each(|pair| pair.terms.overlaps &= overlaps && !detours);
         let mut transfer = Transfer {
             pairs: Pairs::Many(self.pairs),
             groups: self.group + usize::from(last_is_open),

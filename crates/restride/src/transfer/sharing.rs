@@ -27,6 +27,18 @@ struct Spot<'v> {
     copy: usize,
 }
 
+impl Spot<'_> {
+    fn has_list(&self) -> bool {
+        self.view.selection.entries().is_some()
+    }
+
+    /// Lists are written out as in a crowd, so that a part of a valid batch is valid too.
+    fn may_share_with(&self, other: &Spot<'_>) -> bool {
+        self.view.may_overlap(other.view)
+            && !((self.has_list() || other.has_list()) && sides_lie_apart(&[self], &[other]))
+    }
+}
+
 /// Refuses destinations that may share a byte, and says whether a source may share one with any.
 pub(super) fn sources_may_be_written(pairs: &[Pair<'_>]) -> Result<bool> {
     let copies = pairs.iter().enumerate();
@@ -79,7 +91,7 @@ fn sharing_pair(spots: &[&Spot<'_>]) -> Option<[usize; 2]> {
             return Some(culprits(spots));
         }
     }
-    pairs.find(|&[a, b]| spots[a].view.may_overlap(spots[b].view))
+    pairs.find(|&[a, b]| spots[a].may_share_with(spots[b]))
 }
 
 /// Two of `spots`, which do not lie apart, by bisection.
@@ -104,9 +116,9 @@ fn sides_may_share(written: &[&Spot<'_>], read: &[&Spot<'_>]) -> bool {
     let mut pairs = reads_within.chain(writes_within);
     let numbered = pairs.clone().map(|[a, b]| [a, written.len() + b]);
     if !is_crowd(numbered, written.len() + read.len()) {
-        return pairs.any(|[a, b]| written[a].view.may_overlap(read[b].view));
+        return pairs.any(|[a, b]| written[a].may_share_with(read[b]));
     }
-    !proves([written, read], |[a, b]| !a.may_overlap(0, &b, 0))
+    !sides_lie_apart(written, read)
 }
 
 fn starting_before(spots: &[&Spot<'_>], address: usize) -> usize {
@@ -126,6 +138,10 @@ fn lie_apart(spots: &[&Spot<'_>]) -> bool {
     proves([spots], |[all]| !all.may_repeat_bytes())
 }
 
+fn sides_lie_apart(some: &[&Spot<'_>], others: &[&Spot<'_>]) -> bool {
+    proves([some, others], |[a, b]| !a.may_overlap(0, &b, 0))
+}
+
 /// Whether `holds` for a tree of each group. Lists in host memory are written out only if all
 /// the rows between their extremes will not do.
 fn proves<const N: usize>(groups: [&[&Spot<'_>]; N], holds: impl Fn([Placed; N]) -> bool) -> bool {
@@ -136,8 +152,7 @@ fn proves<const N: usize>(groups: [&[&Spot<'_>]; N], holds: impl Fn([Placed; N])
         });
         trees.iter().all(Option::is_some) && holds(trees.map(Option::unwrap))
     };
-    let has_list = |spot: &&Spot<'_>| spot.view.selection.entries().is_some();
-    attempt(false) || (groups.into_iter().flatten().any(has_list) && attempt(true))
+    attempt(false) || (groups.into_iter().flatten().any(|spot| spot.has_list()) && attempt(true))
 }
 
 /// A tree that names all that `view` does, from address 0. Nothing on overflow.

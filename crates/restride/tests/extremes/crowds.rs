@@ -13,7 +13,7 @@ struct Part {
 /// Part `number` of `parts`, which share no cell.
 type Cut = fn(number: usize, parts: usize) -> Part;
 
-const CUTS: [Cut; 3] = [column, listed_cells, typed_cells];
+const CUTS: [Cut; 4] = [column, listed_cells, typed_cells, column_in_any_form];
 
 fn column(number: usize, parts: usize) -> Part {
     let layout = Strided::new(4, &[ROWS], &[4 * parts as isize], 4 * number as isize);
@@ -32,15 +32,30 @@ fn scattered(number: usize, parts: usize) -> Vec<usize> {
 }
 
 fn listed_cells(number: usize, parts: usize) -> Part {
-    let cells = scattered(number, parts);
+    listed(scattered(number, parts), parts)
+}
+
+fn typed_cells(number: usize, parts: usize) -> Part {
+    typed(scattered(number, parts))
+}
+
+fn column_in_any_form(number: usize, parts: usize) -> Part {
+    let column = column(number, parts);
+    match number % 3 {
+        0 => column,
+        1 => listed(column.cells, parts),
+        _ => typed(column.cells),
+    }
+}
+
+fn listed(cells: Vec<usize>, parts: usize) -> Part {
     let list = Vec::from_iter(cells.iter().map(|&cell| cell as i64));
     let all = Strided::of::<u32>(&[ROWS * parts]).unwrap();
     let selection = Selection::indexed(all, 0, &list).unwrap();
     Part { selection, cells }
 }
 
-fn typed_cells(number: usize, parts: usize) -> Part {
-    let cells = scattered(number, parts);
+fn typed(cells: Vec<usize>) -> Part {
     let places = Vec::from_iter(cells.iter().map(|&cell| cell as isize));
     let layout = Layout::indexed_block(1, &places, &Scalar::U32.into()).unwrap();
     let selection = Selection::typed(layout, 1, 0).unwrap();
