@@ -10,6 +10,13 @@ use crate::strided::check_rank;
 
 /// Which axis has its neighbours side by side, in the array of a [`Layout::subarray`] or a
 /// [`Layout::darray`].
+///
+/// ```
+/// # use restride_layout::{Layout, Order, Scalar};
+/// let row = |order| Layout::subarray(&[4, 6], &[1, 6], &[0, 0], order, &Scalar::U8.into());
+/// assert_eq!((row(Order::C)?.true_extent(), row(Order::Fortran)?.true_extent()), (6, 21));
+/// # Ok::<(), restride_layout::LayoutError>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Order {
     /// The last.
@@ -19,6 +26,15 @@ pub enum Order {
 }
 
 /// How one axis of a [`Layout::darray`] is shared among the processes along that axis of its grid.
+///
+/// ```
+/// # use restride_layout::{Distribution, Layout, Order, Scalar};
+/// // Where the second of two processes starts, in ten bytes.
+/// let second = |way| Layout::darray(2, 1, &[10], &[way], &[2], Order::C, &Scalar::U8.into());
+/// assert_eq!(second(Distribution::Block(None))?.true_lb(), 5);
+/// assert_eq!(second(Distribution::Cyclic(None))?.true_lb(), 1);
+/// # Ok::<(), restride_layout::LayoutError>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Distribution {

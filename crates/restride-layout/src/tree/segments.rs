@@ -9,6 +9,13 @@ use crate::LayoutError;
 
 /// Bytes that lie side by side both in memory and in the packed stream, as
 /// [`Layout::segments`](crate::Layout::segments) lists them.
+///
+/// ```
+/// # use restride_layout::{Layout, Scalar, Segment};
+/// let mut pieces = Layout::scalar(Scalar::F32).segments(3, 0)?;
+/// assert_eq!(pieces.next(), Some(Segment { offset: 0, len: 12 }));
+/// # Ok::<(), restride_layout::LayoutError>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Segment {
     /// The first byte, from the layout's byte 0.
@@ -17,7 +24,14 @@ pub struct Segment {
     pub len: usize,
 }
 
-/// The iterator of [`Layout::segments`](crate::Layout::segments).
+/// The iterator of [`Layout::segments`](crate::Layout::segments). It does not borrow the layout.
+///
+/// ```
+/// # use restride_layout::{Layout, Scalar};
+/// let pieces = Layout::vector(3, 2, 5, &Scalar::U8.into())?.segments(1, 0)?;
+/// assert_eq!(pieces.count(), 3);
+/// # Ok::<(), restride_layout::LayoutError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "iterators do nothing unless they are consumed"]
 pub struct Segments {
