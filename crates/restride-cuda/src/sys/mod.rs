@@ -58,12 +58,11 @@ macro_rules! functions {
                     if !$callable {
                         return $crate::sys::Status { call, code: $crate::sys::Status::FORKED };
                     }
-                    #[cfg(feature = "faults")]
-                    if let Some(code) = $crate::faults::intercept(call) {
-                        return $crate::sys::Status { call, code };
-                    }
                     // SAFETY: the caller keeps the C function's contract.
-                    $crate::sys::Status { call, code: unsafe { (self.$name)($($argument),*) } }
+                    let make = || unsafe { (self.$name)($($argument),*) };
+                    #[cfg(feature = "faults")]
+                    let make = || $crate::faults::around(call, make);
+                    $crate::sys::Status { call, code: make() }
                 }
             )*
         }

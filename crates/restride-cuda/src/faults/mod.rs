@@ -13,11 +13,14 @@
 //! # Ok::<(), restride_cuda::Error>(())
 //! ```
 
+mod census;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use self::census::live_resources;
 use crate::sys;
 
 static WATCHES: Mutex<BTreeMap<usize, State>> = Mutex::new(BTreeMap::new());
@@ -28,6 +31,7 @@ struct State {
     thread: Option<libc::pthread_t>,
     calls: BTreeMap<&'static str, u64>,
     faults: Vec<Fault>,
+    failures: u64,
 }
 
 struct Fault {
@@ -38,8 +42,9 @@ struct Fault {
 
 /// Counts calls, and fails the chosen ones, until it is dropped.
 ///
-/// A failed call is counted but never reaches the library. Methods that take a function's name
-/// panic if this crate calls no such function, so that a misspelt test cannot pass.
+/// A failed call is counted but never reaches the library. The exception is a wait, since a real
+/// one fails only once its work has stopped. Methods that take a function's name panic if this
+/// crate calls no such function, so that a misspelt test cannot pass.
 #[derive(Debug)]
 pub struct Watch {
     key: usize,
@@ -65,6 +70,7 @@ impl Watch {
                 thread,
                 calls: BTreeMap::new(),
                 faults: Vec::new(),
+                failures: 0,
             },
         );
         WATCH_COUNT.store(watches.len(), Ordering::SeqCst);
@@ -107,6 +113,11 @@ impl Watch {
         self.with_state(|state| state.calls.clone())
     }
 
+    /// How many calls this watch has failed.
+    pub fn failures(&self) -> u64 {
+        self.with_state(|state| state.failures)
+    }
+
     fn with_state<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
         action(
             watches()
@@ -124,9 +135,23 @@ impl Drop for Watch {
     }
 }
 
+/// Makes a call unless it is to fail, and gives its status.
+#[inline(always)]
+pub(crate) fn around(function: &'static str, make: impl FnOnce() -> i32) -> i32 {
+    let fault = intercept(function);
+    if let Some(code) = fault.filter(|_| !function.ends_with("Synchronize")) {
+        return code;
+    }
+    let code = make();
+    if code == 0 {
+        census::count(function);
+    }
+    fault.unwrap_or(code)
+}
+
 /// Counts a call, and gives the code to return in its place if it is to fail.
 #[inline]
-pub(crate) fn intercept(function: &'static str) -> Option<i32> {
+fn intercept(function: &'static str) -> Option<i32> {
     if WATCH_COUNT.load(Ordering::Relaxed) == 0 {
         None
     } else {
@@ -143,7 +168,9 @@ fn intercept_watched(function: &'static str) -> Option<i32> {
             let count = state.calls.entry(function).or_default();
             *count += 1;
             let is_due = |fault: &&Fault| fault.function == function && fault.calls.contains(count);
-            code = code.or(state.faults.iter().find(is_due).map(|fault| fault.code));
+            let due = state.faults.iter().find(is_due).map(|fault| fault.code);
+            state.failures += u64::from(due.is_some());
+            code = code.or(due);
         }
     }
     code
@@ -185,8 +212,22 @@ mod tests {
             watch.all_calls(),
             BTreeMap::from([("cuMemAlloc", 6), ("cuMemFree", 1)])
         );
+        assert_eq!(watch.failures(), 3);
         drop(watch);
         assert_eq!(intercept("cuMemAlloc"), None);
+    }
+
+    #[test]
+    fn only_a_wait_is_made_before_it_fails() {
+        for (function, expected) in [("cuEventRecord", false), ("cuEventSynchronize", true)] {
+            let (watch, mut was_made) = (Watch::this_thread(), false);
+            watch.fail_nth(function, 1, 999);
+            let code = around(function, || {
+                was_made = true;
+                0
+            });
+            assert_eq!((code, was_made), (999, expected));
+        }
     }
 
     #[test]
