@@ -54,7 +54,7 @@ impl Stream {
         cargo.find_hazards();
         cargo
             .predecessors
-            .drain(..)
+            .iter()
             .filter(|(mark, _)| matches!(mark.signal, Signal::Worker { .. }))
             .for_each(|(mark, _)| mark.wait());
         let prepared = self.making_room(|| Prepared::new(&mut job, queue))?;
@@ -110,6 +110,7 @@ impl Stream {
         match &self.backend {
             Backend::Cuda { queue, .. } => {
                 let _current = queue.enter()?;
+                cargo.find_hazards();
                 self.submit_to_gpu(cargo, wants_mark, enqueue)
             }
             Backend::Host(worker) => {
@@ -124,7 +125,7 @@ impl Stream {
         }
     }
 
-    /// The stream is a GPU's, and its queue has been entered.
+    /// The stream is a GPU's, its queue has been entered, and the cargo has found its hazards.
     fn submit_to_gpu(
         &self,
         mut cargo: Cargo,
@@ -134,7 +135,6 @@ impl Stream {
         let Backend::Cuda { queue, timeline } = &self.backend else {
             return Ok(None);
         };
-        cargo.find_hazards();
         let waited = self.wait_on_gpu(queue, &cargo.predecessors);
         let mut order = self.order.lock();
         let recorded = waited.and_then(|()| {
