@@ -4,6 +4,7 @@ mod borrowing;
 mod capture;
 mod disposal;
 mod event;
+mod failure;
 mod mark;
 mod scope;
 mod submit;
@@ -233,9 +234,12 @@ impl Stream {
         let Some(queue) = self.queue() else {
             return Ok(self.order.lock().has_settled());
         };
-        let _current = queue.enter()?;
-        // SAFETY: the stream is live and not capturing.
-        Ok(unsafe { queue.main.gpu.context.driver.stream_is_idle(queue.main.raw) }?)
+        let ask = |_current| {
+            // SAFETY: the stream is live and not capturing.
+            Ok(unsafe { queue.main.gpu.context.driver.stream_is_idle(queue.main.raw) }?)
+        };
+        let answer = queue.enter().and_then(ask);
+        answer.inspect_err(|error| self.wind_down(error))
     }
 
     /// Waits for all that has been submitted so far.
@@ -282,10 +286,6 @@ impl Stream {
     }
 
     fn hold_until_idle(&self, cargo: Cargo) -> Result<()> {
-        if let Some(Err(error)) = self.queue().map(|queue| queue.enter()) {
-            std::mem::forget(cargo);
-            return Err(error);
-        }
         self.submit(cargo, true, |_, _| Ok(())).map(drop)
     }
 

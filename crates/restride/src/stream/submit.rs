@@ -109,7 +109,10 @@ impl Stream {
     ) -> Result<Option<Arc<Mark>>> {
         match &self.backend {
             Backend::Cuda { queue, .. } => {
-                let _current = queue.enter()?;
+                let _current = match queue.enter() {
+                    Ok(current) => current,
+                    Err(error) => return Err(self.abandon(cargo, error)),
+                };
                 cargo.find_hazards();
                 self.submit_to_gpu(cargo, wants_mark, enqueue)
             }
@@ -160,7 +163,8 @@ impl Stream {
                 // The lock is still held: the next copy may share this one's staging.
                 queue.drain();
                 cargo.gate.iter().for_each(|gate| gate.close());
-                return Err(error);
+                drop(order);
+                return Err(self.abandon(cargo, error));
             }
         };
         let mark = self.append(
