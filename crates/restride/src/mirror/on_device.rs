@@ -97,8 +97,11 @@ impl<'a, T> DeviceRead<'a, T> {
         }
         let start = ptr::with_exposed_provenance_mut(extent.address);
         let outcome = catch_unwind(AssertUnwindSafe(|| enqueue(start)));
-        // With no mark behind the work, its end cannot be known, so the memory is never freed.
-        let after = mark_use().inspect_err(|_| mem::forget(extent.clone()));
+        let after = mark_use();
+        if after.as_ref().is_err_and(|error| error.hides_the_end()) {
+            // The work may go on for ever, so the memory is never freed.
+            mem::forget(extent.clone());
+        }
         let value = outcome.unwrap_or_else(|panic| resume_unwind(panic));
         after.map(|_| value)
     }
