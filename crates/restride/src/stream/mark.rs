@@ -188,17 +188,36 @@ impl Mark {
         true
     }
 
+    /// Waits for the earliest first. Recursion would go as deep as a chain of streams is long.
+    fn wait_for_predecessors(&self) {
+        let mut path = SmallVec::<[Arc<Mark>; 4]>::new();
+        loop {
+            match path
+                .last()
+                .map_or(self, Arc::as_ref)
+                .unsettled_predecessor()
+            {
+                Some(earlier) => path.push(earlier),
+                None => match path.pop() {
+                    Some(earliest) => earliest.wait(),
+                    None => return,
+                },
+            }
+        }
+    }
+
+    fn unsettled_predecessor(&self) -> Option<Arc<Mark>> {
+        let cargo = self.cargo.lock();
+        let mut marks = cargo.as_ref()?.predecessors.iter().map(|(mark, _)| mark);
+        marks.rfind(|mark| !mark.is_settled()).cloned()
+    }
+
     /// Releases the cargo and publishes the outcome, if no other thread has. The work has ended,
     /// or `result` says that its context is lost.
     pub(super) fn settle(&self, result: Result<()>) {
         // Not under the lock: waiting settles other marks, which wakes tasks. After a lost context,
         // work that came first may still be running somewhere else.
-        let earlier = self
-            .cargo
-            .lock()
-            .as_ref()
-            .map(|cargo| cargo.predecessors.clone());
-        earlier.iter().flatten().for_each(|(mark, _)| mark.wait());
+        self.wait_for_predecessors();
         let mut slot = self.cargo.lock();
         let Some(mut cargo) = slot.take() else { return };
         if let Some(gate) = &cargo.gate {
@@ -217,7 +236,7 @@ impl Mark {
         let failure = own.err().map(Failure::new).or_else(inherited);
         let attachment = cargo.attachment.take();
         // Before anyone hears of the end, so that they find the memory given back.
-        contain_panic(|| drop((cargo, earlier)));
+        contain_panic(|| drop(cargo));
         if let Signal::Cuda { event, .. } = &self.signal {
             event.write().take();
         }
