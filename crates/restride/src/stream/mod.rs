@@ -80,6 +80,15 @@ struct Order {
 }
 
 impl Order {
+    /// Keeps the first failure, which is the only one that the next mark can report.
+    fn forget_settled(&mut self) {
+        let mut has_failure = false;
+        self.awaited.retain(|(mark, _)| {
+            !mark.is_settled()
+                || !(mark.has_succeeded() || std::mem::replace(&mut has_failure, true))
+        });
+    }
+
     fn has_settled(&self) -> bool {
         let awaited = self.awaited.iter().map(|(mark, _)| mark);
         awaited.chain(&self.last).all(|mark| mark.is_settled())
@@ -267,7 +276,7 @@ impl Stream {
             self.wait_on_gpu(queue, &awaited)?;
         }
         let mut order = self.order.lock();
-        order.awaited.retain(|(mark, _)| !mark.has_succeeded());
+        order.forget_settled();
         order.awaited.extend(awaited);
         Ok(self)
     }
