@@ -64,7 +64,7 @@ pub(crate) struct Allocation {
     address: usize,
     memory: Memory,
     backing: Backing,
-    _live: Live,
+    live: Live,
 }
 
 impl Allocation {
@@ -75,8 +75,11 @@ impl Allocation {
                 Ok(Pageable::allocate(bytes).map(Backing::Pageable))
             }),
             Memory::Pinned => Allocation::in_context(&Gpu::any()?.context, memory, bytes),
-            Memory::Device(gpu) | Memory::Managed(gpu) => {
-                Allocation::in_context(&Gpu::open(gpu)?.context, memory, bytes)
+            Memory::Device(gpu) => Allocation::in_context(&Gpu::open(gpu)?.context, memory, bytes),
+            Memory::Managed(gpu) => {
+                let gpu = Gpu::open(gpu)?;
+                janitor::catch_up();
+                Allocation::in_context(&gpu.context, memory, bytes)
             }
         }
     }
@@ -168,7 +171,7 @@ impl Allocation {
             address: backing.address(),
             memory,
             backing,
-            _live: Ledger::of(memory).count_live(bytes),
+            live: Ledger::of(memory).count_live(bytes),
         })
     }
 
@@ -198,7 +201,7 @@ impl Drop for Allocation {
             // The memory is the parent's, and its cache may have been inherited locked.
             mem::forget(backing);
         } else if may_block {
-            janitor::discard(backing);
+            janitor::discard(backing, self.live.bytes());
         }
     }
 }

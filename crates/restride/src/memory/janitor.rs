@@ -1,6 +1,7 @@
 //! The thread that frees memory whose freeing waits for the whole GPU, and that shrinks caches.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,9 @@ pub(super) const PERIOD: Duration = Duration::from_secs(10);
 pub(super) const KEPT_BYTES: usize = 256 << 20;
 
 static THREAD: OnceLock<Option<Thread>> = OnceLock::new();
-static DISCARDED: Mutex<Vec<Box<dyn Send>>> = Mutex::new(Vec::new());
+static DISCARDED: Mutex<Vec<(Box<dyn Send>, usize)>> = Mutex::new(Vec::new());
+/// The bytes that have been discarded and not yet freed.
+static BACKLOG: AtomicUsize = AtomicUsize::new(0);
 /// Held while freeing, so that a thread that is short of memory can wait for frees under way.
 static FREEING: ReentrantMutex<()> = ReentrantMutex::new(());
 
@@ -33,13 +36,22 @@ pub(super) fn wake() {
     }
 }
 
-/// Drops `value` soon, on another thread.
-pub(super) fn discard(value: impl Send + 'static) {
+/// Drops `value`, which holds `bytes`, soon and on another thread.
+pub(super) fn discard(value: impl Send + 'static, bytes: usize) {
     if is_forked() {
         drop(value);
     } else if let Some(thread) = start() {
-        DISCARDED.lock().push(Box::new(value));
+        BACKLOG.fetch_add(bytes, Relaxed);
+        DISCARDED.lock().push((Box::new(value), bytes));
         thread.unpark();
+    }
+}
+
+/// Waits for the frees if they are far behind. Each waits for the GPU, so while that is busy, memory
+/// of a kind that does not run out could be taken faster than it is given back.
+pub(super) fn catch_up() {
+    if BACKLOG.load(Relaxed) > KEPT_BYTES {
+        after_discarded(|| ());
     }
 }
 
@@ -52,7 +64,10 @@ pub(super) fn is_forked() -> bool {
 pub(super) fn after_discarded<R>(free: impl FnOnce() -> R) -> R {
     let _freeing = FREEING.lock();
     let discarded = std::mem::take(&mut *DISCARDED.lock());
-    drop(discarded);
+    for (value, bytes) in discarded {
+        drop(value);
+        BACKLOG.fetch_sub(bytes, Relaxed);
+    }
     free()
 }
 

@@ -144,6 +144,12 @@ pub(super) struct Live {
     bytes: usize,
 }
 
+impl Live {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
 impl Drop for Live {
     fn drop(&mut self) {
         for gauge in self.gauges.iter().flatten() {

@@ -41,6 +41,7 @@ impl Registration {
         if bytes == 0 || Memory::of(start, bytes)? != Memory::Pageable {
             return Ok(None);
         }
+        janitor::catch_up();
         let (address, ledger) = (start.expose_provenance() as u64, Ledger::of(Memory::Pinned));
         let registration = with_retries(Memory::Pinned, bytes, Shortage::Release, || {
             let Some(reservation) = ledger.reserve(bytes) else {
@@ -181,9 +182,9 @@ impl<T: Pod + Send> PinnedVec<T> {
 
 impl<T: Pod + Send> Drop for PinnedVec<T> {
     fn drop(&mut self) {
-        if let Some((registration, _live)) = self.pin.take() {
+        if let Some((registration, live)) = self.pin.take() {
             // A tuple drops in order.
-            janitor::discard((registration, mem::take(&mut self.values)));
+            janitor::discard((registration, mem::take(&mut self.values)), live.bytes());
         }
     }
 }
