@@ -6,6 +6,7 @@
 mod assertions;
 
 mod batches;
+mod beyond_4_gib;
 mod classes;
 mod datatypes;
 mod index_lists;
