@@ -7,6 +7,7 @@ usage="usage: run                  everything below
        run tests [FILTER]   the GPU tests, the program's against NumPy, the Python wheel's, and libyaksa's
        run sanitize         the property tests under compute-sanitizer
        run examples
+       run stress [SECONDS] 16 threads of random copies (default 300 s); not part of a plain run
        run bench [ARGS]     restride bench ARGS
        run peers [ARGS]     benchmarks/peers.py ARGS; not part of a plain run
 RESTRIDE_STEP_TIMEOUT limits each step, in seconds (default 300)."
@@ -109,6 +110,14 @@ run_examples() {
     done
 }
 
+run_stress() { # seconds
+    local seconds=${1:-300} steps=${#summary[@]}
+    [[ $seconds =~ ^[1-9][0-9]*$ ]] || { echo "$usage" >&2; exit 2; }
+    RESTRIDE_STEP_TIMEOUT=$((seconds + ${RESTRIDE_STEP_TIMEOUT:-300})) \
+        gpu_tests stress load::on_gpu "" env RESTRIDE_TEST_SECONDS="$seconds"
+    ((${#summary[@]} > steps)) || record "NO TESTS" stress
+}
+
 run_bench() {
     step bench "$bundle/restride" bench "$@"
 }
@@ -125,7 +134,7 @@ case ${1:-all} in
         run_bench
         run_sanitize
         ;;
-    tests | sanitize | examples | bench | peers) "run_$1" "${@:2}" ;;
+    tests | sanitize | examples | stress | bench | peers) "run_$1" "${@:2}" ;;
     *)
         echo "$usage" >&2
         exit 2

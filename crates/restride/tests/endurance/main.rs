@@ -1,0 +1,14 @@
+//! The library under load, with calls that fail, and after a context is lost. Each test has a
+//! process of its own, since caps, faults and counts are the whole process's.
+
+mod backlogs;
+mod census;
+mod copies;
+mod faults;
+mod held;
+mod load;
+mod lost_context;
+mod process;
+mod random;
+mod waiting;
+mod watchdog;
