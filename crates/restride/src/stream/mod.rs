@@ -164,7 +164,8 @@ impl Stream {
     /// Those of [`Transfer::new`] and [`Stream::enqueue`].
     pub fn copy<'a>(&self, dst: impl Into<ViewMut<'a>>, src: impl Into<View<'a>>) -> Result<Event> {
         let transfer = Transfer::new(dst, src)?;
-        let last = self.submit_transfer(&Plan::recent(&transfer)?, &transfer, true, |_| Ok(()))?;
+        let last =
+            self.submit_transfer(&Plan::recent(&transfer)?, &transfer, true, |_, _| Ok(()))?;
         Ok(Event::from_submission(last))
     }
 
@@ -193,7 +194,7 @@ impl Stream {
         mut transfer: impl BorrowMut<Transfer<'a>>,
     ) -> Result<()> {
         let transfer = transfer.borrow_mut();
-        self.submit_transfer(&*plan.fitted_to(transfer)?, transfer, false, |_| Ok(()))
+        self.submit_transfer(&*plan.fitted_to(transfer)?, transfer, false, |_, _| Ok(()))
             .map(drop)
     }
 
@@ -208,17 +209,21 @@ impl Stream {
         mut transfer: impl BorrowMut<Transfer<'a>>,
     ) -> Result<Vec<Event>> {
         let transfer = transfer.borrow_mut();
-        let mut events = Vec::new();
-        let mut end_groups_before = |group| {
-            (events.len()..group).try_for_each(|_| self.record().map(|event| events.push(event)))
+        let (mut events, mut jobs) = (Vec::new(), Vec::new());
+        let mut end_groups_before = |group, last_job| {
+            jobs.push(Event::from_submission(last_job));
+            (events.len()..group).try_for_each(|_| {
+                self.record_with(jobs.drain(..))
+                    .map(|event| events.push(event))
+            })
         };
-        self.submit_transfer(
+        let last_job = self.submit_transfer(
             &*plan.fitted_to(transfer)?,
             transfer,
             false,
             &mut end_groups_before,
         )?;
-        end_groups_before(transfer.groups)?;
+        end_groups_before(transfer.groups, last_job)?;
         Ok(events)
     }
 
@@ -230,6 +235,12 @@ impl Stream {
     pub fn record(&self) -> Result<Event> {
         self.submit(Cargo::default(), true, |_, _| Ok(()))
             .map(Event::from_submission)
+    }
+
+    /// The end of a call that made several submissions. [`Stream::record`] alone would miss a
+    /// failure among `parts` that another thread's wait had reported meanwhile.
+    fn record_with(&self, parts: impl IntoIterator<Item = Event>) -> Result<Event> {
+        Ok(Event::join(parts.into_iter().chain([self.record()?])))
     }
 
     /// Whether all that has been submitted so far, by any means, has ended. This records no event

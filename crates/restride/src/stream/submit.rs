@@ -14,18 +14,19 @@ use crate::selection::DeviceList;
 use crate::{Error, Plan, Result, Transfer};
 
 impl Stream {
-    /// Submits each job after telling `before` its group, and gives the last one's mark.
+    /// Submits each job after telling `before` its group and the previous one's mark, and gives the
+    /// last one's mark.
     pub(crate) fn submit_transfer(
         &self,
         plan: &Plan,
         transfer: &Transfer<'_>,
         wants_mark: bool,
-        mut before: impl FnMut(usize) -> Result<()>,
+        mut before: impl FnMut(usize, Option<Arc<Mark>>) -> Result<()>,
     ) -> Result<Option<Arc<Mark>>> {
         let jobs = Jobs::new(plan, transfer)?;
         let uses = jobs.kept_uses(transfer)?;
-        jobs.iter(transfer).try_fold(None, |_, (job, group)| {
-            before(group)?;
+        jobs.iter(transfer).try_fold(None, |last, (job, group)| {
+            before(group, last)?;
             self.submit_job(job, uses.clone(), wants_mark)
         })
     }

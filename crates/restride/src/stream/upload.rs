@@ -103,7 +103,7 @@ impl Stream {
             .map(|_| Buffer::<T>::allocate(slot.memory, len_of(0), zeroed_scratch));
         let mut ring = ring.collect::<Result<Vec<_>>>()?;
 
-        let mut taken = 0;
+        let (mut taken, mut parts) = (0, Event::join([]));
         for number in 0..chunks.count() {
             let (chunk, buffer) = (chunks.get(number), &mut ring[number % RING_SLOTS]);
             let room = &mut buffer.as_mut_slice()?[..len_of(chunk.shape)];
@@ -125,13 +125,14 @@ impl Stream {
                 .cloned()
                 .chain(source.kept_use(Access::Read))
                 .collect();
-            self.submit_job(
+            let part = self.submit_job(
                 whole.for_chunk(&tasks[chunk.shape], &chunk, source.address),
                 uses,
                 false,
             )?;
+            parts = Event::join([parts, Event::from_submission(part)]);
         }
-        self.record()
+        self.record_with([parts])
     }
 }
 

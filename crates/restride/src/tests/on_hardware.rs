@@ -48,7 +48,7 @@ pub fn check(case: &Case, run: impl FnOnce(&Plan, &Transfer<'_>) -> Result<()>) 
 
 /// Submits the transfer with this very plan, and waits for it.
 pub fn on_stream(stream: &Stream, plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
-    let mark = stream.submit_transfer(plan, transfer, true, |_| Ok(()))?;
+    let mark = stream.submit_transfer(plan, transfer, true, |_, _| Ok(()))?;
     Event::from_submission(mark).wait()
 }
 
