@@ -228,9 +228,9 @@ impl Mark {
         }
         let own = result.and_then(|()| cargo.job.as_ref().map_or(Ok(()), Job::outcome));
         let inherited = || {
-            cargo
-                .predecessors
-                .iter()
+            // The stream's previous mark is last. Its failure wins, or `synchronize` could miss it.
+            let previous = cargo.predecessors.last();
+            (previous.into_iter().chain(&cargo.predecessors))
                 .find_map(|(mark, bond)| mark.failure(*bond, self.number).cloned())
         };
         let failure = own.err().map(Failure::new).or_else(inherited);

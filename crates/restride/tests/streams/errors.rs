@@ -6,7 +6,8 @@ use crate::support::{Rig, ints, on_host_and_gpu};
 
 on_host_and_gpu!(
     an_error_reaches_the_wait_and_every_dependent_event,
-    an_error_that_nobody_waited_for_is_told_once
+    an_error_that_nobody_waited_for_is_told_once,
+    an_error_that_was_told_does_not_hide_a_later_one
 );
 
 #[track_caller]
@@ -66,4 +67,15 @@ fn an_error_that_nobody_waited_for_is_told_once(rig: &Rig) {
     submit_failure(rig, &stream, &mut dst);
     assert_bad(dst.to_vec().map(drop));
     assert_eq!(dst.to_vec(), Ok(vec![4, 0]));
+}
+
+fn an_error_that_was_told_does_not_hide_a_later_one(rig: &Rig) {
+    let [stream, other] = [0; 2].map(|_| rig.stream());
+    let mut dst = [0; 2].map(|_| rig.filled(0, 2));
+    let told = submit_failure(rig, &other, &mut dst[0]);
+    assert_bad(told.wait());
+    submit_failure(rig, &stream, &mut dst[1]);
+    stream.after(&told).unwrap().record().unwrap();
+    assert_bad(stream.synchronize());
+    assert_eq!(stream.synchronize(), Ok(()));
 }
