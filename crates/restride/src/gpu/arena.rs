@@ -174,7 +174,7 @@ impl Arena {
         let mut state = self.state.lock();
         let next = state.next;
         let (lease, place) = self.find(&mut state, count, next).or_else(|| {
-            if state.units() + UNITS <= ring {
+            if state.units() + UNITS <= ring && self.may_grow(&state) {
                 // Without it the ring is only shorter.
                 let _ = self.grow(&mut state, UNITS, UNITS, false);
             }
@@ -195,7 +195,7 @@ impl Arena {
                 return Ok(Some(lease));
             }
             let room = (self.most_units - state.units()).min(UNITS);
-            if failure.is_none() && room >= count {
+            if failure.is_none() && room >= count && self.may_grow(&state) {
                 let releases = state.releases;
                 match self.grow(&mut state, 1 << room.ilog2(), count, needed) {
                     // A slab that was freed meanwhile may have made room.
@@ -220,6 +220,12 @@ impl Arena {
                 _ => self.wait(&mut state),
             }
         }
+    }
+
+    /// Threads that can wait grow in turn. Otherwise one that failed would have to wait for the
+    /// others' attempts, and under a lasting cap none of them would ever give up.
+    fn may_grow(&self, state: &State) -> bool {
+        state.in_transit == 0 || self.most_units == Arena::UNBOUNDED
     }
 
     /// The first `count` free units from unit `from` on, and where they start.

@@ -99,6 +99,23 @@ mod on_gpu {
 
     #[test]
     #[ignore = "needs a GPU"]
+    fn many_threads_are_all_refused_under_a_lasting_cap() {
+        let _turn = turn();
+        let mut buffers = [(); 16].map(|()| destination());
+        pool(GPU).set_cap(Some(0));
+        std::thread::scope(|scope| {
+            for dst in &mut buffers {
+                scope.spawn(|| {
+                    for _ in 0..10 {
+                        assert!(matches!(staged_upload(dst), Err(Error::OutOfMemory { .. })));
+                    }
+                });
+            }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
     fn the_users_allocator_supplies_slabs_and_temporaries() {
         let _turn = turn();
         let allocator = Arc::new(Listing::default());
