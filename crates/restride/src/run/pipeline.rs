@@ -5,6 +5,7 @@
 //! waits for the others at the end of a chunk. A part only ever waits for earlier ones, which
 //! running threads have claimed, so any number of threads gets through.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -65,17 +66,21 @@ pub(super) unsafe fn run(
         is_stopped: AtomicBool::new(false),
     };
     let failure = OnceLock::<Error>::new();
-    THREADS.run(staged.threads, &|member| {
+    let work = |member| {
         let stop = Stop(&pipeline.is_stopped);
         // SAFETY: as the caller promises, and the streams are waited for below.
         match unsafe { pipeline.work(member == 0) } {
             Ok(()) => std::mem::forget(stop),
             Err(error) => drop(failure.set(error)),
         }
-    });
+    };
+    // Even a panic must not give back the slots while a transfer still uses them.
+    let ran = catch_unwind(AssertUnwindSafe(|| THREADS.run(staged.threads, &work)));
     let outcome = failure.into_inner().map_or(Ok(()), Err);
     let ends = streams.iter().map(SpareStream::synchronize);
-    ends.fold(outcome, Result::and)
+    let outcome = ends.fold(outcome, Result::and);
+    ran.unwrap_or_else(|panic| resume_unwind(panic));
+    outcome
 }
 
 /// One leg after the other, with no events.
