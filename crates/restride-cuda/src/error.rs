@@ -70,6 +70,7 @@ pub enum Error {
     },
     /// NVRTC refused the source or the options.
     #[error("the kernel did not compile:\n{log}")]
+    #[non_exhaustive]
     Compile {
         /// The compiler's messages.
         log: String,
@@ -104,6 +105,11 @@ pub enum Error {
 }
 
 impl Error {
+    #[doc(hidden)]
+    pub fn compile(log: &str) -> Error {
+        Error::Compile { log: log.into() }
+    }
+
     /// The driver's status code (`CUresult`), if the driver reported this error.
     pub fn code(&self) -> Option<i32> {
         match self {

@@ -11,7 +11,7 @@ fn compile(source: &str, options: &[&str]) -> Result<Compiled> {
 
 fn log_of(result: Result<Compiled>) -> String {
     match result {
-        Err(Error::Compile { log }) => log,
+        Err(Error::Compile { log, .. }) => log,
         other => panic!("expected a compile error, not {other:?}"),
     }
 }

@@ -20,8 +20,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a request was refused or failed. An invalid request is refused before any byte moves.
 ///
-/// Later releases may add variants, and fields to them, so match with `..`. Messages, and fields
-/// that are in words, are for people and may change.
+/// Later releases may add variants, and more fields to those that have some, so match with `..`.
+/// Messages, and fields that are in words, are for people and may change.
 ///
 /// ```
 /// use restride::{Error, Side, Strided, View};

@@ -16,8 +16,8 @@ impl Image {
     /// `compiled` is from NVRTC, or from a cache entry whose checksum held.
     pub(super) fn new(compiled: Compiled) -> Result<Image> {
         if compiled.ptx.is_empty() && compiled.cubin.is_none() {
-            let log = "these options give neither PTX nor machine code".to_owned();
-            return Err(CudaError::Compile { log }.into());
+            let log = "these options give neither PTX nor machine code";
+            return Err(CudaError::compile(log).into());
         }
         Ok(Image(compiled))
     }

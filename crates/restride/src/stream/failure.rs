@@ -11,7 +11,7 @@ const CAPTURE_ERRORS: RangeInclusive<i32> = 900..=908;
 
 impl Error {
     /// Whether a stream that gave this may have work under way whose end cannot be known. After any
-    /// other failure of a submission, the stream has been drained or its context is lost.
+    /// other failure of [`Stream::submit`], the stream has been drained or its context is lost.
     pub(crate) fn hides_the_end(&self) -> bool {
         match self {
             Error::StreamIsCapturing | Error::Cuda(CudaError::Forked) => true,

@@ -169,8 +169,9 @@ impl Stream {
         Ok(Event::from_submission(last))
     }
 
-    /// Submits what [`Plan::run`] would do. For a strided copy of raw memory, this records no event
-    /// and allocates nothing; [`Stream::record`] gives an event when one is wanted.
+    /// Submits what [`Plan::run`] would do. On a GPU's stream, a strided copy of raw memory that
+    /// needs no staging records no event and allocates nothing; [`Stream::record`] gives an event
+    /// when one is wanted.
     ///
     /// ```
     /// use restride::{Buffer, Device, Plan, Stream, Transfer};
