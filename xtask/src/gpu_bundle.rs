@@ -52,14 +52,14 @@ pub fn run(shell: &Shell, metadata: &Metadata) -> Result<()> {
     )?;
     for built in &executables {
         let (package, target) = (&metadata[&built.package_id].name, &built.target.name);
+        let executable = built.executable.as_deref().context("not an executable")?;
         let name = match built.profile.test {
-            // The program's Rust tests use no GPU, and read files of the checkout.
-            _ if package.as_str() == "restride-cli" => continue,
+            true if !has_gpu_tests(shell, executable)? => continue,
             true if built.target.is_lib() => format!("tests/{package}"),
             true => format!("tests/{package}-{target}"),
-            false => format!("examples/{target}"),
+            false if built.target.is_example() => format!("examples/{target}"),
+            false => continue,
         };
-        let executable = built.executable.as_deref().context("not an executable")?;
         install(shell, executable, &bundle.join(name))?;
     }
     copy_files(shell, PYTEST_FOLDER, &bundle.join("python"))?;
@@ -88,6 +88,11 @@ pub fn run(shell: &Shell, metadata: &Metadata) -> Result<()> {
     );
     println!("{FOLDER}: {mebibytes:.1} MiB. Copy it to a GPU host and start `run` there.");
     Ok(())
+}
+
+fn has_gpu_tests(shell: &Shell, executable: &Utf8Path) -> Result<bool> {
+    let listing = cmd!(shell, "{executable} --ignored --list --format terse on_gpu");
+    Ok(!listing.read()?.is_empty())
 }
 
 /// Leaves out subfolders, which are Python's caches.
