@@ -257,6 +257,36 @@ fn offsets_past_four_gibibytes() {
 }
 
 #[test]
+fn wide_elements_skip_the_stage_while_the_cache_holds_them() {
+    let class = |size: usize, rows: usize, columns: usize, streaming| {
+        let pitch = |len| (len * size) as isize;
+        let axes = [
+            even(columns, pitch(rows), pitch(1)),
+            even(rows, pitch(1), pitch(columns)),
+        ];
+        let options = Options {
+            threads: 1,
+            simd: Simd::detect(),
+            streaming,
+        };
+        Program::new(&nest(size, &axes), options).class()
+    };
+    for (size, rows, columns, expected) in [
+        (4, 9, 100_001, "tile"),
+        (8, 9, 100_001, "rows"),
+        (8, 401, 401, "tile"),
+        (16, 401, 401, "rows"),
+        (16, 401, 512, "tile"),
+        (40, 401, 401, "rows"),
+        (40, 701, 701, "tile"),
+        (100, 501, 501, "rows"),
+    ] {
+        assert_eq!(class(size, rows, columns, false), expected, "{size} bytes");
+        assert_eq!(class(size, rows, columns, true), "tile");
+    }
+}
+
+#[test]
 fn threads_follow_the_lines_touched() {
     let options = Options {
         threads: 16,

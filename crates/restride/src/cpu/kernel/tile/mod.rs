@@ -43,6 +43,10 @@ const SMALL_TILE: usize = 512;
 /// The sets of the first-level cache, and the lines of each that a column may take.
 const SETS: usize = 64;
 const WAYS: usize = 4;
+/// Up to this size, a copy finds in some cache the lines that it comes back to.
+const MAX_CACHED: usize = 8 << 20;
+/// Rows at a multiple of this pitch crowd into few sets of each cache.
+const CROWDING_PITCH: isize = 512;
 
 // The stage holds a line's worth of the smallest elements from each row.
 const _: () = assert!(STAGE_BYTES / (WHOLE_COLUMN_BYTES + LINE) >= LINE);
@@ -140,7 +144,7 @@ impl Tile {
         } else {
             room / per_line * per_line
         };
-        Some(Tile {
+        let tile = Tile {
             size,
             outer,
             down,
@@ -151,7 +155,10 @@ impl Tile {
             pitch,
             streaming: options.streaming && (bytes >= MIN_STREAMED || !is_whole || pitch == bytes),
             simd: options.simd,
-        })
+        };
+        // A wasteful tile of short runs gives way to a box instead.
+        let is_for_box = size <= LINE && tile.is_wasteful();
+        (is_for_box || options.streaming || !needs_no_stage(nest, &dst_inner, rows)).then_some(tile)
     }
 
     /// Whether tiles are too small or too thin to repay the stage, or leave it run by run.
@@ -332,6 +339,19 @@ fn lines_stay(column: &Axis, nest: &Nest) -> bool {
     nest.bytes() < MIN_FETCHED_SPAN
         && nest.axes.iter().nth_back(1).is_some_and(is_next)
         && (MIN_LEN..=sets * WAYS).contains(&column.len)
+}
+
+/// Whether elements are so wide, or rows so few, that a second pass over the bytes costs more than
+/// reading some lines again. The copy is not streamed.
+fn needs_no_stage(nest: &Nest, column: &Axis, rows: usize) -> bool {
+    match nest.run {
+        ..8 => false,
+        _ if rows < MIN_LEN => true,
+        ..LANE => false,
+        LANE => nest.bytes() <= MAX_CACHED / 2 && column.src.stride % CROWDING_PITCH != 0,
+        ..=LINE => nest.bytes() <= MAX_CACHED,
+        _ => true,
+    }
 }
 
 /// Moves from `outer` to the outside of `fused` an axis that continues it on `side`, if any does.
