@@ -5,6 +5,7 @@
 
 mod cursor;
 mod kernel;
+mod long_runs;
 mod moves;
 mod pattern;
 mod permute;
@@ -20,6 +21,7 @@ mod thread_limit;
 mod vector;
 
 pub(crate) use cursor::{List, Place, divide};
+pub(crate) use long_runs::copy_long;
 pub(crate) use pattern::{Field, Pattern};
 pub(crate) use program::{Options, Program, TRAFFIC_PER_THREAD};
 pub(crate) use runs::Series;

@@ -5,7 +5,8 @@ use std::ptr::copy_nonoverlapping;
 use restride_layout::Axis;
 
 use super::cursor::{List, Place};
-use super::vector::{LANE, prefetch, prefetch_bytes};
+use super::long_runs::{copy_lines, copy_long};
+use super::vector::{LANE, Vector, prefetch, prefetch_bytes};
 
 /// Stands for runs long enough to pay for a call of `memcpy`.
 const LONG: usize = 256;
@@ -45,7 +46,7 @@ unsafe fn copy_run<const HEAD: usize, const TAIL: usize>(Place { dst, src }: Pla
     // SAFETY: both words lie within the run.
     unsafe {
         if HEAD == 0 {
-            return copy_nonoverlapping(src, dst, run);
+            return copy_long(Place { dst, src }, run);
         }
         // In rising order, unlike one wide copy: stores to one line in a row are merged.
         let word = |start: usize, bytes: usize| {
@@ -140,6 +141,30 @@ impl Series {
             }
             row = row.offset(pitches[0], pitches[1]);
         })
+    }
+
+    /// Like [`Series::copy_grid`], in wide vectors.
+    ///
+    /// # Safety
+    ///
+    /// Every run is valid on both sides and at least a line long, and the CPU runs `V`.
+    #[inline(always)]
+    pub(super) unsafe fn copy_grid_by_lines<V: Vector>(
+        self,
+        mut row: Place,
+        count: usize,
+        pitches: [isize; 2],
+        rows: usize,
+    ) {
+        for _ in 0..rows {
+            let mut place = row;
+            for _ in 0..count {
+                // SAFETY: the function's contract.
+                unsafe { copy_lines::<V>(place, self.run, |_| ()) };
+                place = place.offset(self.dst_stride, self.src_stride);
+            }
+            row = row.offset(pitches[0], pitches[1]);
+        }
     }
 
     /// Like [`Series::copy`], fetching at each run the lines that lie `dst_ahead` and

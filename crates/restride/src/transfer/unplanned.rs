@@ -6,7 +6,7 @@ use std::ptr::with_exposed_provenance_mut as pointer;
 use restride_layout::Scalar;
 
 use super::pair::{Pair, check_agreement};
-use crate::cpu::{TRAFFIC_PER_THREAD, thread_limit};
+use crate::cpu::{Place, TRAFFIC_PER_THREAD, copy_long, thread_limit};
 use crate::memory::{Access, Tenure};
 use crate::operation::Operation;
 use crate::packed::{Stream, Table};
@@ -84,7 +84,13 @@ fn try_run(
     unsafe {
         match operation {
             _ if bytes == 0 => {}
-            _ if is_move => std::ptr::copy::<u8>(pointer(from.start), pointer(to.start), bytes),
+            _ if is_move => {
+                let (dst, src) = (pointer(to.start), pointer::<u8>(from.start).cast_const());
+                match to.start.abs_diff(from.start) < bytes {
+                    true => std::ptr::copy(src, dst, bytes),
+                    false => copy_long(Place { dst, src }, bytes),
+                }
+            }
             Operation::Replace => to.replace(&from, bytes),
             _ => to.combine(&from, bytes, operation, scalar),
         }

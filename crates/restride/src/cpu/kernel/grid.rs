@@ -7,15 +7,19 @@ use restride_layout::{Axis, Nest};
 
 use super::{FETCH_AHEAD, Kernel, MIN_FETCHED_SPAN, MIN_LEN, needs_fetching};
 use crate::cpu::cursor::{Binding, Place, positions, split_inner, stretches};
+use crate::cpu::long_runs::STRING_MOVE;
 use crate::cpu::permute::Permute;
 use crate::cpu::runs::Series;
+use crate::cpu::simd::with_vector;
 use crate::cpu::vector::prefetch_bytes;
-use crate::cpu::{Field, LINE, Options};
+use crate::cpu::{Field, LINE, Options, Simd};
 
 /// Threads share fewer rows than this badly.
 const MIN_SHARED_ROWS: usize = 128;
 /// A row that spans more is better fetched as it goes.
 const MAX_FETCHED_ROW: usize = 8 << 10;
+/// Runs that a loop of wide vectors copies best.
+const BY_LINES: Range<usize> = 2 * LINE + 1..STRING_MOVE;
 
 /// The unit of work is a row.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +31,7 @@ pub(in crate::cpu) struct Grid {
     permute: Option<Box<Permute>>,
     /// How many rows ahead of the copy are being fetched, or 0.
     ahead: usize,
+    simd: Simd,
 }
 
 impl Grid {
@@ -73,6 +78,7 @@ impl Grid {
             axes: axes.to_vec(),
             permute: permute.map(Box::new),
             ahead,
+            simd: options.simd,
         })
     }
 
@@ -117,6 +123,11 @@ impl Kernel for Grid {
                     Some(permute) => permute.copy_grid(place, len, pitches, stretch.count),
                     None if series.is_vectorised() => {
                         (0..stretch.count).for_each(|at| series.copy(place.along(next, at), len));
+                    }
+                    None if BY_LINES.contains(&self.run) => {
+                        with_vector!(self.simd, V => {
+                            series.copy_grid_by_lines::<V>(place, len, pitches, stretch.count)
+                        })
                     }
                     None => series.copy_grid(place, len, pitches, stretch.count),
                 }

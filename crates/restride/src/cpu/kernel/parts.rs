@@ -6,11 +6,11 @@ use std::ptr::copy_nonoverlapping;
 use restride_layout::{Axis, Nest};
 
 use super::{FETCH_AHEAD, Kernel, STREAMS};
-use crate::cpu::cursor::{Binding, positions};
+use crate::cpu::cursor::{Binding, Place, positions};
 use crate::cpu::simd::with_vector;
 use crate::cpu::streamer::{Streamer, stream_span};
 use crate::cpu::vector::{Vector, prefetch};
-use crate::cpu::{LINE, Options};
+use crate::cpu::{LINE, Options, copy_long};
 
 /// Bytes in a unit of work.
 const PART: usize = 16 << 10;
@@ -71,8 +71,10 @@ impl Kernel for Parts {
                         false => src.wrapping_add(bytes),
                     };
                     with_vector!(simd, V => stream::<V>(&mut streamer, dst, src, bytes, next));
-                } else {
+                } else if streaming {
                     copy_nonoverlapping(src, dst, bytes);
+                } else {
+                    copy_long(Place { dst, src }, bytes);
                 }
             }
             streamer.flush();

@@ -7,6 +7,7 @@ use restride_layout::{Axis, Nest};
 
 use super::{FETCH_AHEAD, Kernel, MIN_STREAMED, packed_runs};
 use crate::cpu::cursor::{Binding, Cursor, Place, positions};
+use crate::cpu::long_runs::{STRING_MOVE, copy_lines};
 use crate::cpu::runs::{copy_scattered, prefetch_run};
 use crate::cpu::simd::with_vector;
 use crate::cpu::streamer::{Stage, Streamer};
@@ -22,7 +23,8 @@ const STAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stores {
-    /// Ordinary stores. Their lines are fetched ahead too, unless the destination is dense.
+    /// Ordinary stores. Their lines are fetched ahead too, though in a dense destination only for runs
+    /// that are copied line by line.
     Cached { dense: bool },
     /// Each run is streamed.
     Streamed,
@@ -79,6 +81,15 @@ impl Scattered {
         let run = self.run;
         let batch = places.iter().zip(upcoming);
         match self.stores {
+            // SAFETY: the function's contract.
+            Stores::Cached { .. } if (LINE + 1..STRING_MOVE).contains(&run) => unsafe {
+                with_vector!(self.simd, V => for (&place, next) in batch {
+                    copy_lines::<V>(place, run, |at| {
+                        prefetch(next.src.wrapping_add(at));
+                        prefetch(next.dst.wrapping_add(at));
+                    });
+                })
+            },
             Stores::Cached { dense } => {
                 let fetching = batch.map(|(&place, next)| {
                     prefetch_run(next.src, run);

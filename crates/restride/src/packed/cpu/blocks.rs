@@ -3,7 +3,7 @@
 use std::ptr::copy_nonoverlapping;
 
 use super::mover::Mover;
-use crate::cpu::Place;
+use crate::cpu::{Place, copy_long};
 
 impl<const PACKS: bool> Mover<PACKS> {
     /// Copies `(address, count)` blocks of `count * unit` bytes.
@@ -89,7 +89,7 @@ impl<const PACKS: bool> Mover<PACKS> {
                 copy_nonoverlapping(src, dst, 32);
                 copy_nonoverlapping(src.add(bytes - 32), dst.add(bytes - 32), 32);
             } else {
-                copy_nonoverlapping(src, dst, bytes);
+                copy_long(Place { dst, src }, bytes);
             }
         });
     }
@@ -118,7 +118,7 @@ pub(super) unsafe fn copy_bytes(place: Place, bytes: usize) {
             ..4 => copy_four_words::<1>(place, bytes),
             4..16 => copy_four_words::<4>(place, bytes),
             16..=64 => copy_four_words::<16>(place, bytes),
-            _ => copy_nonoverlapping(place.src, place.dst, bytes),
+            _ => copy_long(place, bytes),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use crate::cpu::LINE;
 use crate::cpu::cursor::Place;
 use crate::cpu::runs::Series;
 use crate::cpu::streamer::{Streamer, stream_span};
 use crate::cpu::vector::{Vector, prefetch_bytes};
+use crate::cpu::{LINE, copy_long};
 
 /// How many columns ahead of cached stores are being fetched.
 const COLUMNS_AHEAD: usize = 4;
@@ -60,7 +60,7 @@ impl Staged<'_> {
                         self.column((column + COLUMNS_AHEAD).min(width - 1)).dst,
                         bytes,
                     );
-                    copy_nonoverlapping(src, dst, count * bytes);
+                    copy_long(Place { dst, src }, count * bytes);
                 }
             }
         }
