@@ -347,9 +347,9 @@ fn needs_no_stage(nest: &Nest, column: &Axis, rows: usize) -> bool {
     match nest.run {
         ..8 => false,
         _ if rows < MIN_LEN => true,
-        ..LANE => false,
+        8..LANE => false,
         LANE => nest.bytes() <= MAX_CACHED / 2 && column.src.stride % CROWDING_PITCH != 0,
-        ..=LINE => nest.bytes() <= MAX_CACHED,
+        run if run <= LINE => nest.bytes() <= MAX_CACHED,
         _ => true,
     }
 }
