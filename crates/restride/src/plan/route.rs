@@ -103,11 +103,13 @@ impl Route {
             && pieces == 1
             && piece >= sizes.smallest_chunk
             && !class.moves_aligned_vectors();
-        // It also writes them faster than a kernel whose every store straddles two lines.
+        // It also writes them faster than a kernel whose stores straddle lines or end short.
+        let shifts_each_run = class.kind == Kind::ShiftedRows;
         let straddles = host == Side::Destination
             && pieces == 1
             && piece >= 4 * sizes.smallest_chunk
-            && request.word(host, |_| false) < VECTOR;
+            && (request.word(host, |_| shifts_each_run) < VECTOR
+                || matches!(class.kind, Kind::Records { .. }));
         let wastes_link =
             (piece >= SECTOR && !direct.fills_link()) || has_ragged_writes || scatters || straddles;
         if request.bytes_of(host) >= sizes.link_staging_bytes && (repeats_reads || wastes_link) {

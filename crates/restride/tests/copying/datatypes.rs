@@ -10,6 +10,7 @@ use crate::support::{BACKGROUND, GPU, byte_at, counting, ints, on_host_and_gpu, 
 on_host_and_gpu!(
     odd_types_pack_as_in_mpich,
     padded_records_end_at_their_last_byte,
+    megabytes_of_records_pack,
     any_range_packs_and_unpacks,
     layouts_meet_with_no_packed_buffer,
     bad_requests_write_nothing
@@ -95,6 +96,23 @@ fn padded_records_end_at_their_last_byte(kinds: &[Memory]) {
                 len: 232
             }
         );
+    }
+}
+
+fn megabytes_of_records_pack(kinds: &[Memory]) {
+    let fields = [Scalar::F64, Scalar::I8].map(Layout::scalar);
+    let record = Layout::structure(&[2, 1], &[0, 24], &fields).unwrap();
+    let count = 300_001;
+    let records = || Selection::typed(&record, count, 0).unwrap();
+    let stream = Strided::of::<u8>(&[17 * count]).unwrap();
+    let said = explain(Memory::Pinned, stream, GPU, records()).unwrap();
+    assert_eq!(said.route, "device scratch");
+    assert_eq!(said.kernel, Some("records"));
+    let offsets = (0..count).flat_map(|n| (0..16).chain([24]).map(move |at| 32 * n + at));
+    let expected = Vec::from_iter(offsets.map(byte_at));
+    for (to, from) in pairs(kinds) {
+        let packed = pack(to, &source(from, 32 * count), records());
+        assert!(packed == expected, "{from} to {to}");
     }
 }
 

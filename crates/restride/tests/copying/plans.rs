@@ -1,6 +1,6 @@
 //! Kept plans, and what they say of themselves.
 
-use restride::{Buffer, Memory, Plan, Selection, Strided, Transfer, View, ViewMut, explain};
+use restride::{Buffer, Memory, Plan, Selection, Strided, Transfer, View, ViewMut, copy, explain};
 
 use crate::support::{
     BACKGROUND, GPU, check_bytes, counting, dense_like, ints, on_host_and_gpu, pairs, source,
@@ -8,7 +8,8 @@ use crate::support::{
 
 on_host_and_gpu!(
     a_plan_takes_other_lists,
-    a_plan_copes_with_whatever_it_is_given
+    a_plan_copes_with_whatever_it_is_given,
+    rows_that_end_inside_a_vector_are_packed_before_they_cross
 );
 
 fn a_plan_takes_other_lists(kinds: &[Memory]) {
@@ -128,5 +129,21 @@ fn dense_pinned_bytes_that_start_unaligned_are_written_by_the_copy_engine() {
         let dense = Strided::new(4, thirds.shape(), &[4, 4], offset).unwrap();
         let said = explain(Memory::Pinned, dense, GPU, &thirds).unwrap();
         assert_eq!(said.route, route);
+    }
+}
+
+fn rows_that_end_inside_a_vector_are_packed_before_they_cross(kinds: &[Memory]) {
+    for (width, route) in [(508, "link kernel"), (510, "device scratch")] {
+        let rows = ints(&[4097, 512]).range(1, 1..1 + width).unwrap();
+        let dense = dense_like(&rows);
+        let said = explain(Memory::Pinned, &dense, GPU, &rows).unwrap();
+        assert_eq!(said.route, route, "{said}");
+        for (to, from) in pairs(kinds) {
+            let mut dst = Buffer::<u8>::zeroed(to, rows.bytes()).unwrap();
+            let src = source(from, 4097 * 512 * 4);
+            let view = ViewMut::new(&mut dst, &dense).unwrap();
+            copy(view, View::new(&src, &rows).unwrap()).unwrap();
+            check_bytes(&dst.to_vec().unwrap(), &dense, &rows);
+        }
     }
 }
