@@ -1,9 +1,10 @@
 //! Kept plans, and what they say of themselves.
 
-use restride::{Buffer, Memory, Plan, Selection, Strided, Transfer, View, ViewMut, copy, explain};
+use restride::{Buffer, Memory, Plan, Selection, Strided, Transfer, View, ViewMut, explain};
 
 use crate::support::{
-    BACKGROUND, GPU, check_bytes, counting, dense_like, ints, on_host_and_gpu, pairs, source,
+    BACKGROUND, GPU, check_bytes, check_copy, counting, dense_like, ints, on_host_and_gpu, pairs,
+    source,
 };
 
 on_host_and_gpu!(
@@ -139,11 +140,7 @@ fn rows_that_end_inside_a_vector_are_packed_before_they_cross(kinds: &[Memory]) 
         let said = explain(Memory::Pinned, &dense, GPU, &rows).unwrap();
         assert_eq!(said.route, route, "{said}");
         for (to, from) in pairs(kinds) {
-            let mut dst = Buffer::<u8>::zeroed(to, rows.bytes()).unwrap();
-            let src = source(from, 4097 * 512 * 4);
-            let view = ViewMut::new(&mut dst, &dense).unwrap();
-            copy(view, View::new(&src, &rows).unwrap()).unwrap();
-            check_bytes(&dst.to_vec().unwrap(), &dense, &rows);
+            check_copy(to, &dense, &source(from, 4097 * 512 * 4), &rows);
         }
     }
 }
