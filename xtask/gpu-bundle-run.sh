@@ -13,6 +13,8 @@ usage="usage: run                  everything below
 RESTRIDE_STEP_TIMEOUT limits each step, in seconds (default 300)."
 
 bundle=$(cd "$(dirname "$0")" && pwd)
+scratch=$(mktemp -d) || exit
+trap 'rm -r "$scratch"' EXIT
 summary=()
 failures=0
 
@@ -49,7 +51,8 @@ matching_tests() { # executable, pattern, pattern
 # Runs each executable that has matching tests, behind an optional wrapper command.
 gpu_tests() { # label, pattern, pattern, wrapper...
     local executable listed names
-    for executable in "$bundle"/tests/*; do
+    [[ -d $scratch/tests ]] || tar --extract --file "$bundle/tests.tar.gz" --directory "$scratch" || exit
+    for executable in "$scratch"/tests/*; do
         if ! listed=$(matching_tests "$executable" "$2" "$3"); then
             record "CANNOT START" "$1 ${executable##*/}"
         elif [[ -n $listed ]]; then
@@ -61,15 +64,13 @@ gpu_tests() { # label, pattern, pattern, wrapper...
 
 # A step that can import the bundle's wheel, which is installed for it alone.
 step_with_wheel() { # name, command...
-    local packages
-    packages=$(mktemp -d) || exit
+    local packages=$scratch/packages
     if python3 -m pip install --quiet --disable-pip-version-check --no-index --no-deps \
         --target "$packages" "$bundle"/restride-*.whl >&2; then
         step "$1" env PYTHONPATH="$packages${PYTHONPATH:+:$PYTHONPATH}" PYTHONDONTWRITEBYTECODE=1 "${@:2}"
     else
         record "CANNOT INSTALL" "$1"
     fi
-    rm -r "$packages"
 }
 
 run_tests() { # filter

@@ -63,6 +63,12 @@ pub fn run(shell: &Shell, metadata: &Metadata) -> Result<()> {
         };
         install(shell, executable, &bundle.join(name))?;
     }
+    // Each test program holds the whole library, so together they would be most of the bundle.
+    cmd!(
+        shell,
+        "tar --create --gzip --remove-files --file {bundle}/tests.tar.gz --directory {bundle} tests"
+    )
+    .run()?;
     copy_files(shell, PYTEST_FOLDER, &bundle.join("python"))?;
     let wheel = wheel::build(shell, &venv::prepare(shell)?, "installed")?;
     shell.copy_file(wheel, bundle)?;
