@@ -421,6 +421,18 @@ def test_another_librarys_kernel_is_left_in_place():
     restride.torch._hook.unregister()
 
 
+def test_pytorch_can_call_the_kernel_with_its_arguments_boxed_or_not():
+    kernels = torch._C._dispatch_dump("aten::copy_").splitlines()
+    assert [it for it in kernels if it.startswith("CPU:")][0].endswith("[ boxed unboxed ]")
+    # With no layer of autograd between, the second call stays boxed all the way down.
+    with torch.inference_mode():
+        src, direct, boxed = torch.arange(6).reshape(2, 3).T, *torch.zeros(2, 3, 2, dtype=int)
+        assert direct.copy_(src) is direct
+        assert torch.ops.aten.copy_.default(boxed, src) is boxed
+    assert statistics().copies == 2
+    assert direct.tolist() == boxed.tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
 def test_by_default_it_takes_what_gains_and_counts_the_large_copies_that_it_leaves():
     large = torch.zeros(2048, 2048)
     enable()

@@ -75,10 +75,10 @@ struct OpenMp {
 
 /// A shared library that was already loaded. It is never closed.
 #[derive(Clone, Copy)]
-struct Loaded(NonNull<c_void>);
+pub struct Loaded(NonNull<c_void>);
 
 impl Loaded {
-    fn named(file: &CStr) -> Option<Loaded> {
+    pub fn named(file: &CStr) -> Option<Loaded> {
         // SAFETY: this loads nothing, so it runs no code.
         let library = unsafe { libc::dlopen(file.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         NonNull::new(library).map(Loaded)
@@ -86,7 +86,7 @@ impl Loaded {
 
     /// # Safety
     /// `T` is the type of the symbol's address.
-    unsafe fn symbol<T: Copy>(self, name: &CStr) -> Result<T, String> {
+    pub unsafe fn symbol<T: Copy>(self, name: &CStr) -> Result<T, String> {
         const { assert!(size_of::<T>() == size_of::<usize>()) };
         // SAFETY: the library is open.
         let address = NonNull::new(unsafe { libc::dlsym(self.0.as_ptr(), name.as_ptr()) });
@@ -96,7 +96,7 @@ impl Loaded {
     }
 }
 
-const CPU_LIBRARY: &CStr = c"libtorch_cpu.so";
+pub const CPU_LIBRARY: &CStr = c"libtorch_cpu.so";
 
 static LIBTORCH: OnceLock<Libtorch> = OnceLock::new();
 

@@ -18,8 +18,9 @@ mod same_bits;
 mod statistics;
 mod tensor;
 mod threads;
+mod unboxed;
 
-use std::ffi::CString;
+use std::ffi::{CString, c_void};
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -29,9 +30,10 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use self::faster::Kind;
-use self::libtorch::{Libtorch, Registration};
+use self::libtorch::{Handle, Libtorch, Registration};
 use self::statistics::{Counts, Reason, Route};
 use self::tensor::Tensor;
+use self::unboxed::Key;
 
 /// A copy of fewer bytes is passed on at once, and is not counted. While the hook is off, all are.
 static LEAST_BYTES: AtomicUsize = AtomicUsize::new(usize::MAX);
@@ -43,7 +45,7 @@ static REGISTRATIONS: Mutex<Vec<Registration>> = Mutex::new(Vec::new());
 ///
 /// # Safety
 /// The stack holds those arguments.
-unsafe extern "C-unwind" fn kernel(stack: *mut u64, _arguments: u64, _results: u64) {
+unsafe extern "C-unwind" fn boxed_kernel(stack: *mut u64, _arguments: u64, _results: u64) {
     // SAFETY: as the caller promises. A Boolean is in the lowest byte of its word.
     let (dst, src, non_blocking) = unsafe {
         let [dst, src, non_blocking] = stack.cast::<[u64; 3]>().read();
@@ -53,11 +55,33 @@ unsafe extern "C-unwind" fn kernel(stack: *mut u64, _arguments: u64, _results: u
             non_blocking as u8 != 0,
         )
     };
-    if dst.bytes() < LEAST_BYTES.load(Relaxed) || !is_taken(&dst, &src, non_blocking) {
-        dst.stock_copy_from(&src, non_blocking);
-    }
+    copy(&dst, &src, non_blocking);
     // The destination is the result too, and already lies in its place on the stack.
     let _ = ManuallyDrop::new(dst);
+}
+
+/// The same, as PyTorch calls it from C++.
+///
+/// # Safety
+/// The handles are references to tensors.
+unsafe extern "C-unwind" fn unboxed_kernel(
+    _state: *mut c_void,
+    _keys: u64,
+    dst: Handle,
+    src: Handle,
+    non_blocking: bool,
+) -> Handle {
+    // SAFETY: as the caller promises, and it keeps them for the call.
+    let [to, from] = unsafe { [Tensor::borrow(dst), Tensor::borrow(src)] };
+    copy(&to, &from, non_blocking);
+    dst
+}
+
+#[inline(always)]
+fn copy(dst: &Tensor, src: &Tensor, non_blocking: bool) {
+    if dst.bytes() < LEAST_BYTES.load(Relaxed) || !is_taken(dst, src, non_blocking) {
+        dst.stock_copy_from(src, non_blocking);
+    }
 }
 
 #[inline(never)]
@@ -89,17 +113,20 @@ fn take(dst: &Tensor, src: &Tensor, non_blocking: bool) -> Result<(), Reason> {
     Ok(())
 }
 
-/// Registers the kernel for a dispatch key. It passes every copy on until `set_torch_hook`.
+/// Registers the kernel for the dispatch key with that name and number. `stock` is the number of the
+/// key that has PyTorch's own. It passes every copy on until `set_torch_hook`.
 #[pyfunction]
-pub fn add_torch_hook(key: CString) -> PyResult<()> {
+pub fn add_torch_hook(name: CString, key: Key, stock: Key) -> PyResult<()> {
     let unusable =
         |why| PyRuntimeError::new_err(format!("cannot use this build of PyTorch: {why}"));
     let torch = Libtorch::find().map_err(unusable)?;
     dtypes::learn(torch);
     // SAFETY: the kernel keeps to the schema.
-    let registration = unsafe { torch.register(&key, kernel) };
+    let registration = unsafe { torch.register(&name, boxed_kernel) };
     let registration = registration.ok_or_else(|| unusable("it refused the kernel".into()))?;
     REGISTRATIONS.lock().push(registration);
+    // SAFETY: both kernels do the same, and `enable` asks that no other thread be using PyTorch.
+    unsafe { unboxed::add(key, stock, unboxed_kernel) };
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! The tensors that PyTorch hands to a kernel, and the bytes that they name.
 
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Range;
 use std::{ptr, slice};
 
@@ -41,6 +41,13 @@ impl Tensor {
     #[inline(always)]
     pub unsafe fn take(argument: u64) -> Tensor {
         Tensor(ptr::with_exposed_provenance_mut(argument as usize))
+    }
+
+    /// # Safety
+    /// `handle` is a tensor that outlives the result.
+    #[inline(always)]
+    pub unsafe fn borrow(handle: Handle) -> ManuallyDrop<Tensor> {
+        ManuallyDrop::new(Tensor(handle))
     }
 
     #[inline(always)]

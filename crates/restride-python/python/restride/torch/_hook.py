@@ -69,13 +69,14 @@ def _register() -> None:
     with _lock:
         if _is_registered:
             return
+        keys = torch._C.DispatchKey.__members__
         # A build for ROCm calls its GPUs CUDA too, but has no version of it.
         for key in ["CPU", "CUDA"] if torch.version.cuda else ["CPU"]:
             if torch._C._dispatch_has_kernel_for_dispatch_key("aten::copy_", key):
                 message = f"another library has replaced PyTorch's {key} copies, and keeps them"
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
             else:
-                _native.add_torch_hook(key)
+                _native.add_torch_hook(key, int(keys[key]), int(keys["CompositeExplicitAutograd"]))
         _is_registered = True
 
 
