@@ -120,6 +120,13 @@ impl StreamOrder {
         StreamOrder::of(py, &footprint, None, true)
     }
 
+    /// For a blocking copy whose only arrays with a stream are PyTorch's on `gpu`.
+    pub fn of_tensors_on(py: Python<'_>, gpu: u32) -> PyResult<StreamOrder> {
+        let mut order = StreamOrder::default();
+        order.add_current(py, &ArrayStream::Torch, gpu)?;
+        Ok(order)
+    }
+
     fn add_current(&mut self, py: Python<'_>, stream: &ArrayStream, gpu: u32) -> PyResult<()> {
         let mut streams: SmallVec<[_; 2]> = SmallVec::new();
         match stream {

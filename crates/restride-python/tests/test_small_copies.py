@@ -1,4 +1,4 @@
-"""The short way for plain arrays in pageable memory, against the general way and NumPy.
+"""The short way for plain arrays, against the general way and NumPy.
 
 An `Array` never takes the short way, so the same copy between `Array`s is the general way's answer.
 """
@@ -254,6 +254,43 @@ def test_pinned_memory_follows_its_stream(gpu):
     restride.copy_async(pinned, there)
     restride.copy(seen := np.zeros(4, "f4"), pinned)
     assert seen.tolist() == fetched(there).tolist()
+
+
+@pytest.mark.parametrize("route", ["cpu-cuda", "cuda-cpu", "cuda-cuda", "numpy-cuda"])
+@pytest.mark.parametrize("lengths", [[4096] * 600, [at * at % 3001 for at in range(300)]])
+def test_many_tensors_reach_a_gpu_in_its_streams_order(cuda_torch, plain_torch, route, lengths):
+    torch, (origin, target) = cuda_torch, route.split("-")
+    values = [noise((length,), "i4", seed) for seed, length in enumerate(lengths)]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        src = values if origin == "numpy" else [torch.tensor(it, device=origin) for it in values]
+        dst = [torch.empty(length, dtype=torch.int32, device=target) for length in lengths]
+        torch.cuda._sleep(20_000_000)
+        for tensor in dst if target == "cuda" else src:
+            tensor.add_(1)
+        before = [it._version for it in dst]
+        # Whole segments of PyTorch's allocator may touch, and the batch is then declined.
+        if not _native.copy_small(dst, src):
+            assert len(set(lengths)) == 1
+            restride.copy_many(zip(dst, src, strict=True))
+        found = torch.cat(dst).cpu().numpy()
+    np.testing.assert_array_equal(found, np.concatenate(values) + (target == "cpu"))
+    assert [it._version - 1 for it in dst] == before
+
+
+def test_joins_and_odd_batches_on_a_gpu_are_pytorchs(cuda_torch, plain_torch):
+    torch = cuda_torch
+    rows = [torch.randn(2, at % 5 + 1, device="cuda") for at in range(40)]
+    alike, flat = rows[::5] * 3, [it.view(-1) for it in rows]
+    assert torch.equal(join_small(alike), torch.stack(alike))
+    assert torch.equal(join_small(flat, 0, False), torch.cat(flat))
+    assert torch.equal(restride.concatenate(rows, 1), torch.cat(rows, 1))
+    assert torch.equal(restride.stack(alike, scale=2), torch.stack(alike) * 2)
+    assert torch.equal(restride.stack([*alike, alike[0].cpu()])[:-1], torch.stack(alike))
+    whole = torch.arange(41, device="cuda")
+    restride.copy_many(list(zip(whole[1:].split(1), whole[:-1].split(1), strict=True)))
+    assert whole.tolist() == [0, *range(40)]
+    with pytest.raises(ValueError, match="copies 0 and 40"):
+        restride.copy_many([(it, it.clone()) for it in [*flat, flat[0]]])
 
 
 @pytest.mark.parametrize("length", [4, 1 << 16])

@@ -119,25 +119,33 @@ def _join(
 
 
 def _new_result(
-    shape: tuple[int, ...], dtypes: list[DType], has_tensor: bool, requires_gradients: bool
+    shape: tuple[int, ...],
+    dtypes: list[DType],
+    gpu: int | None,
+    has_tensor: bool,
+    requires_gradients: bool,
 ) -> Any:
-    """Allocate for plain arrays on the host, unless the result may have to be differentiated."""
+    """Allocate for plain arrays, unless the result may have to be differentiated."""
     if has_tensor:
         torch = sys.modules["torch"]
         if _autograd.may_have_tangents() or (requires_gradients and torch.is_grad_enabled()):
             return None
     kind = _promoted([_results.kind_of(dtype) for dtype in dtypes], False)
+    if gpu is not None:
+        return _results.on_gpu("torch", shape, kind, gpu)
     return _results.on_host("torch" if has_tensor else "numpy", shape, kind)
 
 
-def _new_temporary(count: int, shape: tuple[int, ...], dtypes: list[DType], *facts: bool) -> Any:
+def _new_temporary(
+    count: int, shape: tuple[int, ...], dtypes: list[DType], gpu: int | None, *facts: bool
+) -> Any:
     """Allocate room to gather `count` arrays in, if a second pass costs less than a pair each."""
     kind = _results.kind_of(dtypes[0])
     size = math.prod(shape) * kind.size
     is_small = size <= min(count * _LARGEST_GATHERED, _MOST_GATHERED_BYTES)
     # Promoting twice could change the values.
     is_exact = len(dtypes) == 1 and (kind.is_native_number or kind.is_float)
-    return _new_result(shape, dtypes, *facts) if is_small and is_exact else None
+    return _new_result(shape, dtypes, gpu, *facts) if is_small and is_exact else None
 
 
 def _room_on_gpu(result: Any, pieces: _native.Pieces, kinds: list[Kind], count: int) -> Any:

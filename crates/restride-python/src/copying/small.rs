@@ -1,4 +1,5 @@
-//! The short way for blocking copies between plain arrays in pageable memory.
+//! The short way for blocking copies between plain arrays in pageable memory, and for batches of
+//! contiguous ones that reach a GPU.
 //!
 //! Reading arrays in full and checking them as a batch takes microseconds for each pair, which is
 //! most of the time of a small copy. This way only glances at the arrays, and hands the library their
@@ -14,12 +15,12 @@ use restride::SmallCopies;
 use smallvec::SmallVec;
 
 use super::small_records;
-use crate::error::unlocked;
+use crate::error::{OrRaise, unlocked};
 use crate::frameworks::glance::{Glance, Reader};
 use crate::frameworks::items::Items;
-use crate::frameworks::plain_tensor::PlainTensor;
 use crate::frameworks::torch;
 use crate::operation::{Operation, as_in_numpy};
+use crate::order::StreamOrder;
 use crate::spans::Spans;
 use crate::{flights, room, workers};
 
@@ -43,10 +44,14 @@ pub struct Gathered<'py> {
     /// Holding a tensor does not keep its memory, which `tensor.data = other` frees. So if any Python
     /// may run between a glance and the copy, on this thread or another, its storage is held too.
     holds_storages: bool,
+    /// The addresses of the storages that were held last, as a source and as a destination.
+    latest_storages: [usize; 2],
+    /// Whether an array is on a GPU. Its copies always release the interpreter lock.
+    has_gpu: bool,
 }
 
 impl<'py> Gathered<'py> {
-    /// Glances at an array, and holds it. None unless it is plain, on the host, and writable if need be.
+    /// Glances at an array, and holds it. None unless it is plain, and writable if need be.
     #[inline(always)]
     pub fn read(
         &mut self,
@@ -54,21 +59,45 @@ impl<'py> Gathered<'py> {
         to: &mut Glance,
         is_written: bool,
     ) -> Option<()> {
-        if self.holds_storages && PlainTensor::of(&array).is_some() {
-            hold(&mut self.held, self.reader.storage_of(&array)?)?;
-        }
         self.reader.read(&array, to)?;
+        if self.holds_storages && to.is_tensor {
+            self.hold_storage(&array, to, is_written)?;
+        }
         self.has_tensor |= to.is_tensor;
+        self.has_gpu |= to.gpu.is_some();
         match is_written && to.is_tensor {
             true => hold(&mut self.written_tensors, array)?,
             false => hold(&mut self.held, array)?,
         }
-        (to.gpu.is_none() && !(is_written && to.is_read_only)).then_some(())
+        let lacks_storages = self.has_gpu && !self.holds_storages;
+        (!lacks_storages && !(is_written && to.is_read_only)).then_some(())
+    }
+
+    /// Views of one tensor often follow each other, and their storage is held just once.
+    fn hold_storage(
+        &mut self,
+        tensor: &Bound<'py, PyAny>,
+        glance: &mut Glance,
+        is_written: bool,
+    ) -> Option<()> {
+        let latest = &mut self.latest_storages[usize::from(is_written)];
+        if *latest == 0 || *latest != glance.storage {
+            hold(&mut self.held, self.reader.storage_of(tensor)?)?;
+            // That was Python, which may have changed the tensor.
+            self.reader.read(tensor, glance)?;
+            *latest = glance.storage;
+        }
+        Some(())
     }
 
     /// Adds a copy, whose source broadcasts.
     #[inline(always)]
     pub fn push(&mut self, dst: &Glance, src: &mut Glance, operation: Operation) -> Option<()> {
+        if dst.gpu.or(src.gpu).is_some() {
+            let is_move = dst.dtype == src.dtype && operation.reduction.is_none();
+            let sides = is_move.then_some([dst.array(), src.array()])?;
+            return (self.copies).push_with_gpu(sides.each_ref(), [dst.gpu, src.gpu]);
+        }
         let are_numbers = dst.scalar.is_some() && src.scalar.is_some();
         if dst.has_gaps || (dst.dtype != src.dtype && !(operation.may_cast && are_numbers)) {
             return None;
@@ -81,6 +110,28 @@ impl<'py> Gathered<'py> {
             src.broadcast_to(dst.shape())?;
         }
         self.copies.push(&dst.array(), &src.array(), reduction)
+    }
+
+    /// Makes copies that reach `gpu`, and says whether it has.
+    fn run_with_gpu(&self, py: Python<'_>, gpu: u32) -> PyResult<bool> {
+        let (order, copies) = (StreamOrder::of_tensors_on(py, gpu)?, &self.copies);
+        // The outer error is a refusal or an interrupt, which comes before any write.
+        let outcome = unlocked(py, || {
+            // SAFETY: the copies lie apart, the destinations are writable, and the storages are held.
+            // Only tensors are on a GPU, and their stream is waited for.
+            let transfer = unsafe { copies.transfer() };
+            (transfer.map(|mut it| order.wait().map(|()| it.run()))).transpose()
+        })?;
+        let Some(outcome) = outcome else {
+            return Ok(false);
+        };
+        self.note_writes(py)?;
+        outcome.or_raise().map(|()| true)
+    }
+
+    #[inline(always)]
+    fn note_writes(&self, py: Python<'_>) -> PyResult<()> {
+        torch::raise_versions(py, self.written_tensors.iter().map(Bound::as_unbound))
     }
 
     /// Whether an asynchronous copy must end before these may start.
@@ -137,10 +188,15 @@ pub fn run<'py>(
             written_tensors: SmallVec::new(),
             has_tensor: false,
             holds_storages,
+            latest_storages: [0; 2],
+            has_gpu: false,
         };
         if gather(gathered).is_none() {
             gathered.reader.raise_unexpected_error(py)?;
-            break;
+            match gathered.has_gpu && SmallCopies::suit_gpu(count) {
+                true => continue,
+                false => break,
+            }
         }
         let (copies, has_tensor) = (&gathered.copies, gathered.has_tensor);
         let unlocks = copies.bytes() >= FEWEST_BYTES_UNLOCKED
@@ -153,6 +209,8 @@ pub fn run<'py>(
             continue;
         } else if gathered.must_wait()? {
             break;
+        } else if let Some(gpu) = copies.gpu() {
+            return gathered.run_with_gpu(py, gpu);
         }
         let move_bytes = || {
             // SAFETY: the copies lie apart, and the destinations are writable. The arrays are held,
@@ -165,7 +223,7 @@ pub fn run<'py>(
             true => unlocked(py, move_bytes),
             false => move_bytes(),
         };
-        torch::raise_versions(py, gathered.written_tensors.iter().map(Bound::as_unbound))?;
+        gathered.note_writes(py)?;
         return outcome.map(|()| true);
     }
     Ok(false)

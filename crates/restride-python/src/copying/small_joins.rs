@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyTuple};
+use restride::SmallCopies;
 
 use super::small::run;
 use crate::frameworks::glance::{self, Glance, Reader};
@@ -13,7 +14,7 @@ use crate::view::Shape;
 /// Does what `stack` or `concatenate` would with no scale or bias, and gives the result. If it
 /// declines, it has written nothing and gives None.
 ///
-/// With no `out`, it calls `allocate(shape, dtypes, has_tensor, requires_gradients)` for one, which
+/// With no `out`, it calls `allocate(shape, dtypes, gpu, has_tensor, requires_gradients)` for one, which
 /// may decline too. Without `cast`, it declines an `out` whose dtype is not that of every array.
 #[pyfunction]
 pub fn join_small<'py>(
@@ -35,10 +36,10 @@ pub fn join_small<'py>(
     let out = match out {
         Some(out) => out,
         None => match survey(&mut reader, &arrays, joint) {
-            Some((shape, has_tensor, requires_gradients)) => {
+            Some((shape, gpu, has_tensor, requires_gradients)) => {
                 let dtypes = Vec::from_iter(reader.elements().map(|it| it.dtype_or_name(py)));
                 let shape = PyTuple::new(py, shape)?;
-                allocate.call1((shape, dtypes, has_tensor, requires_gradients))?
+                allocate.call1((shape, dtypes, gpu, has_tensor, requires_gradients))?
             }
             None => return reader.raise_unexpected_error(py).map(|()| None),
         },
@@ -84,23 +85,24 @@ fn joint_of<'py>(
     })
 }
 
-/// The shape of the result, whether any array is a tensor, and whether any requires gradients. None
-/// unless all are plain, on the host, and fit together. The reader then has their dtypes.
+/// The shape of the result, the arrays' GPU, whether any is a tensor, and whether any requires
+/// gradients. None unless all are plain, in one place, and fit together. The reader then has their dtypes.
 fn survey<'py>(
     reader: &mut Reader<'py>,
     arrays: &Items<'_, 'py>,
     joint: Joint,
-) -> Option<(Shape, bool, bool)> {
-    let (mut glance, mut shape) = (Glance::default(), Shape::new());
+) -> Option<(Shape, Option<u32>, bool, bool)> {
+    let (mut glance, mut shape, mut gpu) = (Glance::default(), Shape::new(), None);
     let (mut total, mut has_tensor, mut requires_gradients) = (0_usize, false, false);
     for position in 0..arrays.len() {
         arrays.fetch_after(position, reader);
         let array = arrays.get(position)?;
         reader.read(&array, &mut glance)?;
         if position == 0 {
-            shape = Shape::from_slice(glance.shape());
+            (shape, gpu) = (Shape::from_slice(glance.shape()), glance.gpu);
+            (gpu.is_none() || SmallCopies::suit_gpu(arrays.len())).then_some(())?;
         }
-        if glance.gpu.is_some() || glance.has_gaps || !joint.joins(glance.shape(), &shape) {
+        if glance.gpu != gpu || glance.has_gaps || !joint.joins(glance.shape(), &shape) {
             return None;
         }
         total = total.checked_add(joint.length_of(glance.shape()))?;
@@ -109,7 +111,7 @@ fn survey<'py>(
     }
     // Python may have emptied the list since its first array was read.
     let shape = (arrays.len() > 0).then(|| joint.result_shape(shape, total))?;
-    Some((shape, has_tensor, requires_gradients))
+    Some((shape, gpu, has_tensor, requires_gradients))
 }
 
 /// Cuts a result into the parts that arrays fill in turn.

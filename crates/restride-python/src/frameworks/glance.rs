@@ -44,7 +44,9 @@ pub struct Glance {
     pub has_gaps: bool,
     pub is_read_only: bool,
     pub is_tensor: bool,
-    pub gpu: Option<i32>,
+    /// Where the storage of a tensor starts.
+    pub storage: usize,
+    pub gpu: Option<u32>,
 }
 
 impl Glance {
@@ -227,7 +229,7 @@ impl<'py> Reader<'py> {
         self.set_dtype(glance, number);
         glance.set_axes(found.shape, found.strides, found.element.size as isize)?;
         (glance.address, glance.is_read_only) = (found.address, false);
-        (glance.is_tensor, glance.gpu) = (true, found.gpu);
+        (glance.is_tensor, glance.storage, glance.gpu) = (true, found.storage.0, found.gpu);
         Some(())
     }
 }

@@ -125,7 +125,7 @@ pub struct Description<'a> {
     pub shape: &'a [usize],
     /// In elements, not bytes.
     pub strides: &'a [isize],
-    pub gpu: Option<i32>,
+    pub gpu: Option<u32>,
     /// The address and the size of its storage, unless the tensor is empty.
     pub storage: (usize, usize),
 }
@@ -175,7 +175,7 @@ impl<'a, 'py> PlainTensor<'a, 'py> {
         let torch = self.access.libtorch;
         let gpu = match self.get(torch.device_type)? {
             kind if kind == torch.cpu => None,
-            kind if kind == torch.cuda => Some(self.get(torch.device_index)?),
+            kind if kind == torch.cuda => Some(self.get(torch.device_index)?.try_into().ok()?),
             _ => return None,
         };
         // SAFETY: the tensor is live.

@@ -42,7 +42,7 @@ impl Extent {
     }
 
     #[inline]
-    fn stated(memory: Memory, address: usize, len: usize) -> Extent {
+    pub fn stated(memory: Memory, address: usize, len: usize) -> Extent {
         Extent {
             address,
             len,

@@ -4,6 +4,7 @@
 //! [`SmallCopies`] does the same for front ends that have many strided arrays and no views of them.
 
 mod routine;
+mod runs;
 mod small_copies;
 
 use std::ops::Range;

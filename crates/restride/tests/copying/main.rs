@@ -20,5 +20,6 @@ mod operations;
 mod plans;
 mod reordered_operations;
 mod small;
+mod small_runs;
 mod support;
 mod twins;

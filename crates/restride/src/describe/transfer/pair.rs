@@ -69,6 +69,15 @@ impl<'a> Pair<'a> {
 
     /// A plain copy. The views must agree for that, or for the operation that the caller goes on to set.
     pub fn unchecked(views: [Checked<'a>; 2]) -> Result<Pair<'a>> {
+        let overlaps = views[0].may_overlap(&views[1]);
+        let mut pair = Pair::known_apart(views)?;
+        pair.terms.overlaps = overlaps;
+        Ok(pair)
+    }
+
+    /// The same for views that share no byte, which spares the search for one.
+    #[inline(always)]
+    pub fn known_apart(views: [Checked<'a>; 2]) -> Result<Pair<'a>> {
         let [dst, src] = &views;
         let end = |view: &Checked<'_>, other| {
             view.memory(other).map(|memory| End {
@@ -78,7 +87,7 @@ impl<'a> Pair<'a> {
         };
         let terms = Terms {
             ends: [end(dst, src)?, end(src, dst)?],
-            overlaps: dst.may_overlap(src),
+            overlaps: false,
             repeats: false,
             drops_rows: false,
             operation: Operation::Replace,

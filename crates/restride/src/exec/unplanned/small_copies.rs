@@ -1,8 +1,9 @@
-//! Many small copies between strided arrays in pageable memory, each kept in a few words.
+//! Many small copies between strided arrays, each kept in a few words.
 //!
 //! A [`Batch`](crate::Batch) keeps every copy's layouts, and writes them all into a table. For
 //! copies of a few kilobytes that takes far longer than moving the bytes. Here a copy is only its
-//! addresses and the number of a *routine*, which all copies with the same layouts share.
+//! addresses and the number of a *routine*, which all copies with the same layouts share. Copies that
+//! reach a GPU have no routine, and go as one transfer (`runs`).
 //!
 //! Nothing here reports an error. Whatever is invalid, overlaps or would run better as a batch is
 //! *declined* before any byte moves, and the caller then makes a batch of the same copies.
@@ -31,6 +32,10 @@ use crate::{Memory, Reduction, Strided};
 /// the copying, and a batch shares the bytes among threads more evenly.
 const MOST_MEAN_BYTES: usize = 64 << 10;
 
+/// Fewer copies that reach a GPU, or those of a larger mean size, gain little over a batch of them.
+const FEWEST_WITH_GPU: usize = 16;
+const MOST_MEAN_BYTES_WITH_GPU: usize = 256 << 10;
+
 /// A contiguous copy of this size is planned, so that several threads can share it.
 const SMALLEST_PLANNED: usize = TRAFFIC_PER_THREAD;
 
@@ -56,6 +61,8 @@ pub struct SmallCopies {
     bytes: usize,
     /// With no driver running, all memory is pageable.
     has_driver: bool,
+    /// The GPU of all destinations, and that of all sources.
+    pub(super) gpus: [Option<u32>; 2],
 }
 
 struct SmallCopy {
@@ -83,10 +90,11 @@ impl SmallCopies {
             count,
             bytes: 0,
             has_driver: running_driver().is_some(),
+            gpus: [None; 2],
         })
     }
 
-    /// Adds a copy between arrays of one shape. It converts if their scalars differ, and otherwise
+    /// Adds a copy between arrays of one shape on the host. It converts if their scalars differ, and otherwise
     /// their elements must be of one type. `None` declines it and all the others.
     #[inline(always)]
     pub fn push(
@@ -98,6 +106,7 @@ impl SmallCopies {
         if !is_same(dst.shape, src.shape) || self.copies.len() == self.count {
             return None;
         }
+        self.gpu().is_none().then_some(())?;
         // The bytes of each side, if both are short contiguous runs. Those need no layouts.
         let lens = dst.contiguous_bytes().zip(src.contiguous_bytes());
         let lens = lens.filter(|&(to, from)| to.max(from) < SMALLEST_PLANNED);
@@ -137,6 +146,47 @@ impl SmallCopies {
             self.copies.push(SmallCopy { spans, routine });
         }
         Some(())
+    }
+
+    /// Whether that many copies might be taken if they reach a GPU.
+    pub fn suit_gpu(count: usize) -> bool {
+        count >= FEWEST_WITH_GPU
+    }
+
+    /// Adds a move of contiguous bytes. `gpus` has those of the destination and the source, and at least
+    /// one. `None` declines it and all the others, as it does if some other copy takes another route.
+    #[inline(always)]
+    pub fn push_with_gpu(
+        &mut self,
+        [dst, src]: [&HostArray<'_>; 2],
+        gpus: [Option<u32>; 2],
+    ) -> Option<()> {
+        if self.copies.is_empty() && self.gpu().is_none() {
+            self.gpus = gpus;
+        }
+        let bytes = dst.contiguous_bytes()?;
+        self.bytes = self.bytes.checked_add(bytes)?;
+        let suits = gpus == self.gpus
+            && gpus.iter().flatten().all(|&gpu| Some(gpu) == self.gpu())
+            && is_same(dst.shape, src.shape)
+            && src.contiguous_bytes() == Some(bytes)
+            && self.copies.len() < self.count
+            && self.bytes <= self.count.saturating_mul(MOST_MEAN_BYTES_WITH_GPU);
+        let span = |start: usize| Some(start..start.checked_add(bytes)?);
+        let spans = suits.then_some([span(dst.address)?, span(src.address)?])?;
+        if bytes > 0 {
+            let mut sides = spans.iter().zip(gpus);
+            (sides.all(|(span, gpu)| gpu.is_some() || is_pageable(span))).then_some(())?;
+            let routine = None;
+            self.copies.push(SmallCopy { spans, routine });
+        }
+        Some(())
+    }
+
+    /// The GPU that the copies reach. They are then made by their [transfer](SmallCopies::transfer).
+    #[inline(always)]
+    pub fn gpu(&self) -> Option<u32> {
+        self.gpus[0].or(self.gpus[1])
     }
 
     #[inline(always)]
@@ -236,7 +286,7 @@ impl SmallCopies {
         Some((layout, first.start.min(last.start)..first.end.max(last.end)))
     }
 
-    /// Makes the copies, and returns when they are done.
+    /// Makes the copies, which reach no GPU, and returns when they are done.
     ///
     /// # Safety
     /// The copies lie apart. Their arrays are allocated, the destinations may be written, and nothing
