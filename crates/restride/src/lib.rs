@@ -117,6 +117,9 @@ pub use base::error::{Error, Result};
 #[doc(hidden)]
 pub use base::file::bytes_written_to_files;
 pub use base::operation::Reduction;
+pub use base::team::set_threads;
+#[doc(hidden)]
+pub use base::team::{prefer_one_thread, prepare_pages, with_lent_threads};
 pub use base::tuning::{SizeClass, Tuning};
 pub use base::{DeviceInfo, Memory};
 pub use describe::coefficient::Coefficient;
@@ -128,9 +131,6 @@ pub use describe::{Region, RegionMut};
 pub use device::gpu_in_use;
 pub use device::memory::{Pool, ScratchAllocator, Statistics};
 pub use device::{Device, add_site_packages, compiler_version, current_gpu, devices};
-pub use engine::cpu::set_threads;
-#[doc(hidden)]
-pub use engine::cpu::{prefer_one_thread, prepare_pages, with_lent_threads};
 #[doc(hidden)]
 pub use exec::Submitted;
 pub use exec::profile::{CopyRecord, Profile};

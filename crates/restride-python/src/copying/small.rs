@@ -7,17 +7,19 @@
 //! has moved, and the call takes the general way.
 
 use std::cell::Cell;
+use std::mem::replace;
 use std::ops::Range;
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use restride::SmallCopies;
+use restride::{Memory, SmallCopies};
 use smallvec::SmallVec;
 
 use super::small_records;
 use crate::error::{OrRaise, unlocked};
 use crate::frameworks::glance::{Glance, Reader};
 use crate::frameworks::items::Items;
+use crate::frameworks::plain_tensor::{HeldStorage, PlainTensor};
 use crate::frameworks::torch;
 use crate::operation::{Operation, as_in_numpy};
 use crate::order::StreamOrder;
@@ -37,13 +39,14 @@ type Objects<'py> = SmallVec<[Bound<'py, PyAny>; 2]>;
 pub struct Gathered<'py> {
     pub reader: Reader<'py>,
     pub copies: SmallCopies,
-    /// The arrays that are not in `written_tensors`, and any storages.
+    /// The arrays that are not in `written_tensors`.
     held: Objects<'py>,
     written_tensors: Objects<'py>,
     has_tensor: bool,
     /// Holding a tensor does not keep its memory, which `tensor.data = other` frees. So if any Python
     /// may run between a glance and the copy, on this thread or another, its storage is held too.
     holds_storages: bool,
+    storages: Vec<HeldStorage>,
     /// The addresses of the storages that were held last, as a source and as a destination.
     latest_storages: [usize; 2],
     /// Whether an array is on a GPU. Its copies always release the interpreter lock.
@@ -60,8 +63,11 @@ impl<'py> Gathered<'py> {
         is_written: bool,
     ) -> Option<()> {
         self.reader.read(&array, to)?;
-        if self.holds_storages && to.is_tensor {
-            self.hold_storage(&array, to, is_written)?;
+        let latest = &mut self.latest_storages[usize::from(is_written)];
+        // Views of one tensor often follow each other, and their storage is held just once.
+        if self.holds_storages && to.is_tensor && replace(latest, to.storage) != to.storage {
+            self.storages.try_reserve(1).ok()?;
+            self.storages.push(PlainTensor::of(&array)?.hold_storage()?);
         }
         self.has_tensor |= to.is_tensor;
         self.has_gpu |= to.gpu.is_some();
@@ -73,29 +79,18 @@ impl<'py> Gathered<'py> {
         (!lacks_storages && !(is_written && to.is_read_only)).then_some(())
     }
 
-    /// Views of one tensor often follow each other, and their storage is held just once.
-    fn hold_storage(
-        &mut self,
-        tensor: &Bound<'py, PyAny>,
-        glance: &mut Glance,
-        is_written: bool,
-    ) -> Option<()> {
-        let latest = &mut self.latest_storages[usize::from(is_written)];
-        if *latest == 0 || *latest != glance.storage {
-            hold(&mut self.held, self.reader.storage_of(tensor)?)?;
-            // That was Python, which may have changed the tensor.
-            self.reader.read(tensor, glance)?;
-            *latest = glance.storage;
-        }
-        Some(())
-    }
-
     /// Adds a copy, whose source broadcasts.
     #[inline(always)]
     pub fn push(&mut self, dst: &Glance, src: &mut Glance, operation: Operation) -> Option<()> {
         if dst.gpu.or(src.gpu).is_some() {
             let is_move = dst.dtype == src.dtype && operation.reduction.is_none();
-            let sides = is_move.then_some([dst.array(), src.array()])?;
+            // A pinned tensor has the same stream as the GPU's, but a pinned NumPy array has others.
+            let has_no_other_stream = |side: &Glance| {
+                let start = std::ptr::without_provenance(side.address);
+                side.is_tensor || Memory::of(start, 1) == Ok(Memory::Pageable)
+            };
+            let suits = is_move && has_no_other_stream(dst) && has_no_other_stream(src);
+            let sides = suits.then_some([dst.array(), src.array()])?;
             return (self.copies).push_with_gpu(sides.each_ref(), [dst.gpu, src.gpu]);
         }
         let are_numbers = dst.scalar.is_some() && src.scalar.is_some();
@@ -188,6 +183,7 @@ pub fn run<'py>(
             written_tensors: SmallVec::new(),
             has_tensor: false,
             holds_storages,
+            storages: Vec::new(),
             latest_storages: [0; 2],
             has_gpu: false,
         };

@@ -8,9 +8,9 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use pyo3::exceptions::{PyAttributeError, PyTypeError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use pyo3::{ffi, intern};
 use restride::{HostArray, Scalar};
 use smallvec::SmallVec;
 
@@ -132,11 +132,6 @@ impl<'py> Reader<'py> {
         };
         let unexpected = self.error.take().filter(|error| !is_expected(error));
         unexpected.map_or(Ok(()), Err)
-    }
-
-    /// The object that keeps the memory which a plain tensor has now, even if it is given other memory.
-    pub fn storage_of(&mut self, tensor: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
-        self.after_python(tensor.call_method0(intern!(tensor.py(), "untyped_storage")))
     }
 
     /// The dtypes that it has met, in the order of their numbers.

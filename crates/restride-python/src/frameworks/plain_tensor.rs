@@ -130,6 +130,17 @@ pub struct Description<'a> {
     pub storage: (usize, usize),
 }
 
+/// Keeps the memory that a tensor had, even if the tensor is given other memory. It is a C++ tensor
+/// on the same storage, which is many times quicker to make than the storage's Python object.
+pub struct HeldStorage(Handle);
+
+impl Drop for HeldStorage {
+    fn drop(&mut self) {
+        // SAFETY: the tensor is ours.
+        unsafe { (Libtorch::get().release_tensor)(self.0) };
+    }
+}
+
 impl<'a, 'py> PlainTensor<'a, 'py> {
     #[inline(always)]
     pub fn of(object: &'a Bound<'py, PyAny>) -> Option<PlainTensor<'a, 'py>> {
@@ -167,6 +178,13 @@ impl<'a, 'py> PlainTensor<'a, 'py> {
     pub fn requires_gradients(&self) -> bool {
         // SAFETY: the tensor is live.
         unsafe { (self.access.implementation.requires_gradients)(self.implementation()) }
+    }
+
+    pub fn hold_storage(&self) -> Option<HeldStorage> {
+        let (new_alias, mut alias) = (self.access.implementation.new_alias, std::ptr::null_mut());
+        // SAFETY: the tensor is live, the alias has one axis and no elements, and the output is a local.
+        let status = unsafe { new_alias(self.handle(), 1, &0, &1, 0, &mut alias) };
+        (status == 0).then(|| HeldStorage(alias))
     }
 
     /// None unless its values are in its storage as they stand, on the host or a GPU.

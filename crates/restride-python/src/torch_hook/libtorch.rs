@@ -20,6 +20,9 @@ type Question = unsafe extern "C" fn(Handle) -> bool;
 type Name = *const c_char;
 type StartRecord = unsafe extern "C" fn(Name, Handle, *const Handle, u64, *mut Handle) -> Status;
 type Release = unsafe extern "C" fn(Handle) -> Status;
+/// It takes a tensor, a rank, a shape, strides and an offset, and makes a tensor on the same storage.
+type NewAlias =
+    unsafe extern "C" fn(Handle, i64, *const i64, *const i64, i64, *mut Handle) -> Status;
 type Parallel = unsafe extern "C" fn(extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 
 pub struct Libtorch {
@@ -63,6 +66,7 @@ pub struct Implementation {
     pub virtual_functions: usize,
     pub has_storage: Question,
     pub requires_gradients: Question,
+    pub new_alias: NewAlias,
 }
 
 /// The runtime that PyTorch is linked to. Those of all compilers have GCC's entry to a region.
@@ -129,6 +133,7 @@ impl Libtorch {
                     has_storage: cpu.symbol(c"_ZNK3c1010TensorImpl11has_storageEv").ok()?,
                     requires_gradients: (cpu.symbol(c"_ZNK3c1010TensorImpl13requires_gradEv"))
                         .ok()?,
+                    new_alias: cpu.symbol(c"aoti_torch__reinterpret_tensor").ok()?,
                 })
             };
             Libtorch {

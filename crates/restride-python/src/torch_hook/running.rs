@@ -74,7 +74,8 @@ pub unsafe fn run(
     let is_filled = dst.addresses().len() == dst.layout.bytes();
     let block = |transfer: &mut Transfer<'_>| {
         if is_filled && matches!(route, Route::WithinHost | Route::Download) {
-            restride::prepare_pages(dst.addresses());
+            // SAFETY: the copy is about to write all those bytes.
+            unsafe { restride::prepare_pages(dst.addresses()) };
         }
         transfer.run()
     };

@@ -1,6 +1,7 @@
 //! What the host has to copy with.
 
-use crate::engine::cpu::{Simd, thread_limit};
+use crate::base::team::thread_limit;
+use crate::engine::cpu::Simd;
 
 /// What copies on the host use.
 ///

@@ -9,6 +9,7 @@ mod memory;
 pub mod operation;
 pub mod panics;
 mod registry;
+pub mod team;
 pub mod tuning;
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};

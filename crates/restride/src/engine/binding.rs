@@ -5,7 +5,8 @@ use std::ptr;
 use bytemuck::{Pod, Zeroable};
 use restride_layout::{Chunk, LIST_SLOTS, Side};
 
-use crate::engine::cpu::{List, Part};
+use crate::base::team::Part;
+use crate::engine::cpu::List;
 use crate::engine::packed::Map;
 use crate::engine::{Engine, Step};
 

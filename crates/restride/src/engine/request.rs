@@ -6,9 +6,10 @@ use restride_layout::{Axis, AxisStep, LIST_SLOTS, Nest, Side};
 
 use super::packed::Table;
 use crate::base::operation::{Conversion, Operation};
+use crate::base::team::thread_limit;
 use crate::base::tuning::{self, Sizes};
 use crate::base::{End, VECTOR};
-use crate::engine::cpu::{Simd, thread_limit};
+use crate::engine::cpu::Simd;
 use crate::{Result, Scalar};
 
 /// A copy, without its addresses and the contents of its lists.

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::base::panics::catch_panic;
+use crate::base::team::{Load, Part, TEAM, spin_briefly};
 use crate::device::{Gpu, RawStream, SpareEvent};
-use crate::engine::cpu::{Load, Part, TEAM, spin_briefly};
 use crate::exec::relay::Relay;
 use crate::sync::GpuEvent;
 use crate::{Error, Result};

@@ -58,7 +58,7 @@ sizes! {
     /// Runs of pinned memory this long get a driver copy each.
     driver_copy_run: Threshold = 4 << 20, 512..=ANY;
     /// Threads that pack or unpack for one copy between pageable and device memory.
-    pipeline_threads: Threshold = 8, 1..=64;
+    pipeline_threads: Threshold = 12, 1..=64;
     /// Bytes below which a chunk is not worth its driver calls.
     smallest_chunk: Threshold = 1 << 20, 4096..=LARGEST_CHUNK;
     /// Bytes in a chunk of a blocking copy between pageable and device memory, at most.

@@ -41,7 +41,9 @@ impl Backing {
         stream: Option<cuda::Stream>,
     ) -> Result<Option<Backing>> {
         Ok(match (memory, &context.pool) {
-            (Memory::Pinned, _) => PinnedPiece::allocate(context, bytes)?.map(Backing::Pinned),
+            (Memory::Pinned, _) => {
+                PinnedPiece::allocate(context, bytes, false)?.map(Backing::Pinned)
+            }
             (Memory::Device(_), Some(pool)) => {
                 // SAFETY: as the caller promises.
                 unsafe { pool.allocate(context, bytes, stream) }?.map(Backing::Block)
@@ -145,8 +147,11 @@ impl Allocation {
         bytes: usize,
         shortage: Shortage,
     ) -> Result<Allocation> {
-        // SAFETY: no stream is given.
-        let attempt = || unsafe { Backing::in_context(context, memory, bytes, None) };
+        let attempt = || match memory {
+            Memory::Pinned => Ok(PinnedPiece::allocate(context, bytes, true)?.map(Backing::Pinned)),
+            // SAFETY: no stream is given.
+            _ => unsafe { Backing::in_context(context, memory, bytes, None) },
+        };
         tagged(Pool::SCRATCH_TAG, || {
             Allocation::obtain(memory, bytes, shortage, attempt)
         })

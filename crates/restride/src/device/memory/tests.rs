@@ -10,7 +10,7 @@ mod on_gpu {
     use restride_cuda::faults::Watch;
 
     use crate::device::Gpu;
-    use crate::device::memory::Allocation;
+    use crate::device::memory::{Allocation, Shortage};
     use crate::{Buffer, Memory, Pool, Strided, View, ViewMut, copy};
 
     const KINDS: [Memory; 3] = [Memory::Pinned, Memory::Device(0), Memory::Managed(0)];
@@ -55,6 +55,7 @@ mod on_gpu {
             (&["cuMemAlloc", "cuMemAllocManaged"], "cuMemFree"),
             (&["cuMemAllocFromPoolAsync"], "cuMemFreeAsync"),
             (&["cuMemHostAlloc"], "cuMemFreeHost"),
+            (&["cuMemHostRegister"], "cuMemHostUnregister"),
             (&["cuMemPoolCreate"], "cuMemPoolDestroy"),
             (&["cuModuleLoadDataEx"], "cuModuleUnload"),
             (&["cuStreamCreate"], "cuStreamDestroy"),
@@ -66,6 +67,22 @@ mod on_gpu {
         for memory in KINDS {
             assert_eq!(Pool::of(memory).unwrap().statistics().reserved, 0);
         }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_buffer_never_gets_pinned_scratch_that_a_forked_child_would_lack() {
+        alone(|| {
+            let context = &Gpu::open(0).unwrap().context;
+            let scratch = || {
+                let made = Allocation::scratch_in(context, Memory::Pinned, 4 << 20, Shortage::Fail);
+                made.unwrap().address()
+            };
+            let cached = scratch();
+            let buffer = Buffer::<u8>::zeroed(Memory::Pinned, 4 << 20).unwrap();
+            assert_ne!(buffer.as_ptr().addr(), cached);
+            assert_eq!(scratch(), cached);
+        });
     }
 
     #[test]

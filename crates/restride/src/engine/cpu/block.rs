@@ -10,10 +10,11 @@ use restride_layout::{Axis, AxisStep, LIST_SLOTS, Nest, Side};
 
 use super::streamer::{Stage, Streamer};
 use super::vector::{fence_streams, prefetch, prefetch_bytes};
-use super::{CpuNest, FETCH_AHEAD, LINE, List, Options, Part};
+use super::{CpuNest, FETCH_AHEAD, LINE, List, Options};
 use crate::base::operation::{
     Arithmetic, Coefficients, Conversion, Operation, ScatterFn, scatterer,
 };
+use crate::base::team::Part;
 use crate::engine::{BoundCoefficient, Elementwise};
 
 const OPERANDS: usize = 4;

@@ -7,8 +7,9 @@ use restride_layout::Side;
 
 use super::streamer::Stage;
 use super::vector::prefetch_bytes;
-use super::{FETCH_AHEAD, MAX_THREADS, TRAFFIC_PER_THREAD, piece_count, share};
+use super::{FETCH_AHEAD, TRAFFIC_PER_THREAD};
 use crate::base::operation::{Arithmetic, Coefficients, Conversion};
+use crate::base::team::{MAX_THREADS, piece_count, share};
 use crate::engine::{Binding, Request};
 
 /// An operation's loop needs its sides apart, so its source goes through the stack. With so few

@@ -9,8 +9,9 @@ use std::ops::Range;
 use restride_layout::{Axis, LIST_SLOTS, Nest, Side};
 
 use super::block::{BlockShape, BlockStart, Workbench};
-use super::share::{Part, piece_count, share};
-use super::{List, MAX_THREADS, Options, TRAFFIC_PER_THREAD};
+use super::{List, Options, TRAFFIC_PER_THREAD};
+use crate::base::team::MAX_THREADS;
+use crate::base::team::{Part, piece_count, share};
 use crate::engine::{BoundCoefficient, Elementwise};
 
 /// The most that a thread's buffers take. Larger ones give both sides of a transpose longer rows,

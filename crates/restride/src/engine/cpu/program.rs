@@ -7,10 +7,10 @@ use restride_layout::{LIST_SLOTS, Nest, Side};
 
 use super::cursor::{BoundNest, List, Place};
 use super::kernel::{self, CpuKernel};
-use super::share::{Part, piece_count, share};
-use super::thread_limit::MAX_THREADS;
 use super::vector::fence_streams;
 use super::{LINE, Simd};
+use crate::base::team::MAX_THREADS;
+use crate::base::team::{Part, piece_count, share};
 
 /// The traffic, in bytes of cache lines on both sides, that makes one more thread worthwhile.
 pub(crate) const TRAFFIC_PER_THREAD: usize = 256 << 10;

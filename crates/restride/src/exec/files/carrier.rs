@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::extent_at;
 use crate::base::file::PAGE;
 use crate::base::operation::Operation;
+use crate::base::team::has_sibling_ranks;
 use crate::describe::Extent;
 use crate::describe::coefficient::{Form, Storage, ValueArray, Values};
 use crate::describe::selection::Pattern;
@@ -13,7 +14,6 @@ use crate::describe::view::Checked;
 use crate::device::Gpu;
 use crate::device::memory::{Allocation, Shortage};
 use crate::engine::Machine;
-use crate::engine::cpu::has_sibling_ranks;
 use crate::exec::{blocking, read_coefficients};
 use crate::plan::files::{Part, Portion, Run};
 use crate::{
@@ -35,8 +35,10 @@ pub(super) struct Carrier {
 }
 
 #[derive(Default)]
-struct Slot {
-    memory: Option<(Allocation, Memory)>,
+pub(super) struct Slot {
+    memory: Option<(Arc<Allocation>, Memory)>,
+    /// Where it lies in that memory, which other slots may share.
+    offset: usize,
     len: usize,
     /// The GPU that it was made for.
     gpu: Option<u32>,
@@ -44,7 +46,26 @@ struct Slot {
     drained: Option<Event>,
 }
 
+/// A slot's room beyond its length: to start on a page, and for whole pages around a direct read.
+const MARGIN: usize = 3 * PAGE;
+
 impl Slot {
+    /// Pinned slots for all threads of a copy, or none if there is no room. The driver pins one
+    /// allocation at a time and holds up all uploads meanwhile, so one large one is much quicker.
+    pub fn pinned_together(count: usize, len: usize, gpu: u32) -> Result<Vec<Slot>> {
+        let Some(memory) = Slot::pinned(count * (len + MARGIN), gpu)?.map(Arc::new) else {
+            return Ok(Vec::new());
+        };
+        let slot = |number| Slot {
+            memory: Some((memory.clone(), Memory::Pinned)),
+            offset: number * (len + MARGIN),
+            len,
+            gpu: Some(gpu),
+            drained: None,
+        };
+        Ok((0..count).map(slot).collect())
+    }
+
     fn drain(&mut self) -> Result<()> {
         self.drained.take().map_or(Ok(()), |event| event.wait())
     }
@@ -56,26 +77,30 @@ impl Slot {
         let (allocation, memory) = match self.memory.take().filter(|_| suits) {
             Some(kept) => kept,
             None => {
-                (self.len, self.gpu) = (len, gpu);
-                Slot::allocate(len + 3 * PAGE, gpu)?
+                (self.offset, self.len, self.gpu) = (0, len, gpu);
+                Slot::allocate(len + MARGIN, gpu)?
             }
         };
-        let start = allocation.address().next_multiple_of(PAGE);
+        let start = (allocation.address() + self.offset).next_multiple_of(PAGE);
         self.memory = Some((allocation, memory));
         Ok(extent_at(memory, start, len))
     }
 
     /// Pinned memory for a GPU's portions. Where that is short, pageable memory is only slower.
-    fn allocate(bytes: usize, gpu: Option<u32>) -> Result<(Allocation, Memory)> {
-        if let Some(gpu) = gpu {
-            let context = &Gpu::open(gpu)?.context;
-            match Allocation::scratch_in(context, Memory::Pinned, bytes, Shortage::Fail) {
-                Err(Error::OutOfMemory { .. }) => {}
-                pinned => return Ok((pinned?, Memory::Pinned)),
-            }
+    fn allocate(bytes: usize, gpu: Option<u32>) -> Result<(Arc<Allocation>, Memory)> {
+        if let Some(pinned) = gpu.map_or(Ok(None), |gpu| Slot::pinned(bytes, gpu))? {
+            return Ok((pinned.into(), Memory::Pinned));
         }
         let pageable = Allocation::scratch(Memory::Pageable, bytes)?;
-        Ok((pageable, Memory::Pageable))
+        Ok((pageable.into(), Memory::Pageable))
+    }
+
+    fn pinned(bytes: usize, gpu: u32) -> Result<Option<Allocation>> {
+        let context = &Gpu::open(gpu)?.context;
+        match Allocation::scratch_in(context, Memory::Pinned, bytes, Shortage::Fail) {
+            Err(Error::OutOfMemory { .. }) => Ok(None),
+            pinned => pinned.map(Some),
+        }
     }
 }
 
@@ -87,11 +112,11 @@ impl Drop for Carrier {
 }
 
 impl Carrier {
-    pub fn new(machine: Machine, slot_bytes: usize) -> Carrier {
+    pub fn new(machine: Machine, slot_bytes: usize, slots: [Slot; 2]) -> Carrier {
         Carrier {
             machine,
             slot_bytes,
-            slots: Default::default(),
+            slots,
             uploads: None,
             plan: None,
         }

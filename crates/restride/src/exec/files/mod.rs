@@ -10,15 +10,15 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
-use self::carrier::Carrier;
+use self::carrier::{Carrier, Slot};
 use super::{Plan, blocking, download_list};
 use crate::base::panics::catch_panic;
+use crate::base::team::{Load, TEAM};
 use crate::describe::Extent;
 use crate::describe::selection::{Entries, Pattern};
 use crate::describe::transfer::Pair;
 use crate::device::memory::Allocation;
 use crate::engine::Machine;
-use crate::engine::cpu::{Load, TEAM};
 use crate::plan::files::{Portion, Tiling, Walk, merged, portion_bytes};
 use crate::sync::Tenure;
 use crate::{IndexList, Memory, Negative, Result, Side, Transfer};
@@ -139,6 +139,11 @@ unsafe fn run_tilings(mut tilings: Vec<Tiling>, machine: Machine, slot_bytes: us
         true => 1,
         false => (cost / slot_bytes).clamp(1, machine.threads),
     };
+    let mut ends = tilings.iter().flat_map(|tiling| tiling.pair().terms.ends);
+    let slots = match ends.find_map(|end| end.memory.gpu()) {
+        Some(gpu) if threads > 1 => Slot::pinned_together(2 * threads, slot_bytes, gpu)?,
+        _ => Vec::new(),
+    };
     // A file takes one write at a time, so threads go round the files that are written.
     let written = |tiling: &Tiling| {
         let file = tiling.pair().views[0].extent.file();
@@ -157,10 +162,11 @@ unsafe fn run_tilings(mut tilings: Vec<Tiling>, machine: Machine, slot_bytes: us
         None
     });
     // SAFETY: as the caller promises.
-    unsafe { carry(portions, threads, machine, slot_bytes) }
+    unsafe { carry(portions, threads, machine, slot_bytes, slots) }
 }
 
-/// Moves all `portions` on up to so many threads. The first failure stops the others.
+/// Moves all `portions` on up to so many threads. The first failure stops the others. Threads
+/// allocate the slots that `slots` lacks.
 ///
 /// # Safety
 /// As for [`run_apart`].
@@ -169,12 +175,14 @@ unsafe fn carry(
     threads: usize,
     mut machine: Machine,
     slot_bytes: usize,
+    slots: Vec<Slot>,
 ) -> Result<()> {
     machine.threads = (machine.threads / threads).max(1);
-    let (portions, failure) = (Mutex::new(portions), OnceLock::new());
+    let (portions, slots, failure) = (Mutex::new(portions), Mutex::new(slots), OnceLock::new());
     let next = || portions.lock().next().filter(|_| failure.get().is_none());
     let work = || {
-        let mut carrier = Carrier::new(machine, slot_bytes);
+        let own = [(); 2].map(|()| slots.lock().pop().unwrap_or_default());
+        let mut carrier = Carrier::new(machine, slot_bytes, own);
         while let Some(portion) = next() {
             // SAFETY: as the caller promises, and portions share no byte that is written.
             unsafe { carrier.carry(portion?) }?;

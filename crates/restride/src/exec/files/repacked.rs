@@ -48,7 +48,13 @@ pub(super) unsafe fn run(pair: &Pair<'static>, machine: Machine, slot_bytes: usi
                     match &selection.pattern {
                         Pattern::Typed(typed) if half.has_file() => {
                             let portions = portions_of_datatype(&half, side, typed, slot_bytes)?;
-                            carry(merged(portions, slot_bytes), 1, machine, slot_bytes)
+                            carry(
+                                merged(portions, slot_bytes),
+                                1,
+                                machine,
+                                slot_bytes,
+                                Vec::new(),
+                            )
                         }
                         _ => run_apart(vec![half]),
                     }

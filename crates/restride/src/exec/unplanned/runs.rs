@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use restride_cuda::running_driver;
 
-use super::SmallCopies;
+use super::small_copies::{SmallCopies, is_pageable};
 use crate::describe::Extent;
 use crate::describe::transfer::Pair;
 use crate::describe::view::Checked;
@@ -36,11 +36,14 @@ fn view_of<'a>(
     let lowest = runs.clone().map(|run| run.start).min()?;
     let end = runs.clone().map(|run| run.end).max()?;
     let block = |run: &Range<usize>| (run.len(), (run.start - lowest) as isize);
-    let (lens, offsets): (Vec<_>, Vec<_>) = runs.map(block).unzip();
+    let (lens, offsets): (Vec<_>, Vec<_>) = runs.clone().map(block).unzip();
     let layout = Layout::hindexed(&lens, &offsets, &Layout::scalar(Scalar::Byte)).ok()?;
     let selection = Selection::typed(layout, 1, 0).ok()?;
     let memory = gpu.map_or(Memory::Pageable, Memory::Device);
-    if gpu.is_some() {
+    if gpu.is_none() {
+        // Asking about each run would take too long. The CPU reaches any others that are pinned.
+        is_pageable(runs.clone().next()?).then_some(())?;
+    } else {
         // This declines managed memory, and that of a context in which our kernels do not run.
         (Extent::classified(lowest, 1).ok()?.memory == Some(memory)).then_some(())?;
         // A regular layout may become a copy of the driver's, which must stay within one allocation.

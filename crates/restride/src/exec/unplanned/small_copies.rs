@@ -19,12 +19,11 @@ use smallvec::SmallVec;
 
 use super::meet;
 use super::routine::{HostArray, Routine, Wanted, addresses, is_same};
+use crate::base::team::{piece_count, share, thread_limit};
 use crate::base::tuning;
 use crate::describe::transfer::spans_lie_apart;
 use crate::engine::Machine;
-use crate::engine::cpu::{
-    LINE, Place, TRAFFIC_PER_THREAD, copy_long, piece_count, share, thread_limit,
-};
+use crate::engine::cpu::{LINE, Place, TRAFFIC_PER_THREAD, copy_long};
 use crate::exec::profile;
 use crate::{Memory, Reduction, Strided};
 
@@ -175,8 +174,6 @@ impl SmallCopies {
         let span = |start: usize| Some(start..start.checked_add(bytes)?);
         let spans = suits.then_some([span(dst.address)?, span(src.address)?])?;
         if bytes > 0 {
-            let mut sides = spans.iter().zip(gpus);
-            (sides.all(|(span, gpu)| gpu.is_some() || is_pageable(span))).then_some(())?;
             let routine = None;
             self.copies.push(SmallCopy { spans, routine });
         }
@@ -338,6 +335,6 @@ impl SmallCopies {
     }
 }
 
-fn is_pageable(span: &Range<usize>) -> bool {
+pub(super) fn is_pageable(span: &Range<usize>) -> bool {
     Memory::of(pointer(span.start), span.len()) == Ok(Memory::Pageable)
 }

@@ -104,7 +104,7 @@ mod on_gpu {
         "cuMemAllocFromPoolAsync",
     ];
     const PIPELINES: &[&str] = &[
-        "cuMemHostAlloc",
+        "cuMemHostRegister",
         "cuMemcpyAsync",
         "cuLaunchHostFunc",
         "cuLaunchKernel",
@@ -151,7 +151,7 @@ mod on_gpu {
         fn between_gpus() {
             sweeping_with(
                 &[("RESTRIDE_PEER_COPIES", "0")],
-                &["cuMemHostAlloc", "cuLaunchKernel", "cuStreamWaitEvent"],
+                &["cuMemHostRegister", "cuLaunchKernel", "cuStreamWaitEvent"],
                 |sweep| {
                     for route in [
                         [Memory::Device(1), GPU],

@@ -3,11 +3,17 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
 use super::{ScratchAllocator, unless_out_of_memory};
 use crate::base::ledger::{Counted, Ledger};
 use crate::base::panics::contain_panic;
+use crate::base::team::{HUGE_PAGE, prepare_pages};
 use crate::device::Context;
-use crate::{Memory, Result};
+use crate::{Error, Memory, Result};
+
+/// The driver's codes for an invalid value, a failed system call, and what is not permitted or supported.
+const REFUSALS: [i32; 4] = [1, 304, 800, 801];
 
 /// Where a block came from, and so how it goes back.
 pub(super) enum Origin {
@@ -21,6 +27,8 @@ pub(super) enum Origin {
     Supplied(Arc<dyn ScratchAllocator>),
     /// The user's own host memory, pinned where it is.
     Registration,
+    /// A mapping of the block's own, pinned where it is. A forked child does not have it.
+    Mapping(#[allow(dead_code, reason = "it is only kept")] MmapRaw),
 }
 
 /// It counts towards its pool's cap. Its owner sees all work on it end before it drops.
@@ -78,6 +86,50 @@ impl DriverBlock {
         })
     }
 
+    /// Pinned memory that no forked child will use.
+    ///
+    /// The driver's own comes in small pages, which one thread clears and pins one by one. Huge pages
+    /// that all threads have cleared are pinned six times sooner.
+    pub fn pinned_scratch(context: &Arc<Context>, bytes: usize) -> Result<Option<Self>> {
+        let plain = || DriverBlock::allocate(context, Memory::Pinned, bytes);
+        if bytes < HUGE_PAGE || !context.sees_host_addresses {
+            return plain();
+        }
+        // A fork would otherwise copy all of it, or on old kernels part the GPU's pages from ours.
+        let mapped = MmapOptions::new()
+            .len(bytes.saturating_add(HUGE_PAGE))
+            .map_anon();
+        let mapping = mapped.ok().map(MmapRaw::from);
+        let Some(mapping) = mapping.filter(|it| it.advise(Advice::DontFork).is_ok()) else {
+            return plain();
+        };
+        let start = (mapping.as_mut_ptr().expose_provenance()).next_multiple_of(HUGE_PAGE);
+        // SAFETY: those bytes lie in the mapping, which only the block has.
+        let pin = || unsafe {
+            prepare_pages(start..start + bytes);
+            let pinned = context.driver.register_host(start as u64, bytes);
+            unless_out_of_memory(pinned.map(|()| start as u64))
+        };
+        match DriverBlock::obtain(
+            context,
+            Memory::Pinned,
+            bytes,
+            Origin::Mapping(mapping),
+            pin,
+        ) {
+            // Some systems and sandboxes let the driver pin only its own memory.
+            Err(Error::Cuda(error)) if error.code().is_some_and(|it| REFUSALS.contains(&it)) => {
+                plain()
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Whether a forked child can still read it.
+    pub fn is_inherited(&self) -> bool {
+        !matches!(self.origin, Origin::Mapping(_))
+    }
+
     pub fn bytes(&self) -> usize {
         self.reservation.bytes
     }
@@ -97,7 +149,9 @@ impl Drop for DriverBlock {
             match &self.origin {
                 Origin::Plain => context.release(|driver| driver.free(address)),
                 Origin::PlainPinned => context.release(|driver| driver.free_pinned(address)),
-                Origin::Registration => context.release(|driver| driver.unregister_host(address)),
+                Origin::Registration | Origin::Mapping(_) => {
+                    context.release(|driver| driver.unregister_host(address))
+                }
                 Origin::Pool => {
                     (context.pool.iter()).for_each(|it| it.free(context, address, bytes))
                 }

@@ -50,8 +50,9 @@ impl PinnedBlocks {
     }
 
     /// The smallest idle block of `least` to `most` bytes.
-    fn reuse(&mut self, least: usize, most: usize) -> Option<DriverBlock> {
-        let (&key, _) = self.idle.range((least, 0)..=(most, usize::MAX)).next()?;
+    fn reuse(&mut self, least: usize, most: usize, is_scratch: bool) -> Option<DriverBlock> {
+        let mut blocks = self.idle.range((least, 0)..=(most, usize::MAX));
+        let (&key, _) = blocks.find(|(_, (block, _))| is_scratch || block.is_inherited())?;
         self.take_idle(key)
     }
 
@@ -95,7 +96,12 @@ pub(in crate::device::memory) struct PinnedPiece {
 }
 
 impl PinnedPiece {
-    pub fn allocate(context: &Arc<Context>, bytes: usize) -> Result<Option<PinnedPiece>> {
+    /// Scratch is the library's own, which a forked child never reads.
+    pub fn allocate(
+        context: &Arc<Context>,
+        bytes: usize,
+        is_scratch: bool,
+    ) -> Result<Option<PinnedPiece>> {
         let piece = |address| {
             let context = context.clone();
             PinnedPiece { address, context }
@@ -108,10 +114,10 @@ impl PinnedPiece {
             return Ok(Some(piece(address)));
         }
         let is_shared = piece_bytes < block_bytes;
-        if is_shared && let Some(block) = state.reuse(block_bytes, block_bytes) {
+        if is_shared && let Some(block) = state.reuse(block_bytes, block_bytes, is_scratch) {
             return Ok(Some(piece(state.in_use.add(block, piece_bytes))));
         }
-        if let Some(block) = state.reuse(bytes, piece_bytes + piece_bytes / 8) {
+        if let Some(block) = state.reuse(bytes, piece_bytes + piece_bytes / 8, is_scratch) {
             let whole = block.bytes();
             return Ok(Some(piece(state.in_use.add(block, whole))));
         }
@@ -122,7 +128,10 @@ impl PinnedPiece {
         } else {
             (bytes, bytes)
         };
-        let block = DriverBlock::allocate(context, Memory::Pinned, block_bytes)?;
+        let block = match is_scratch {
+            true => DriverBlock::pinned_scratch(context, block_bytes)?,
+            false => DriverBlock::allocate(context, Memory::Pinned, block_bytes)?,
+        };
         Ok(block.map(|block| piece(context.pinned.0.lock().in_use.add(block, piece_bytes))))
     }
 }

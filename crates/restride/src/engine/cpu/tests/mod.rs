@@ -3,7 +3,6 @@
 mod case;
 mod copies;
 mod guarded;
-mod team;
 mod transfers;
 
 pub(crate) use guarded::{Edge, Guarded};

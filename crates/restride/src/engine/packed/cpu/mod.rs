@@ -21,9 +21,8 @@ pub(super) use self::walk::for_each_run;
 use super::table::Outline;
 use super::{Length, Map, Pass};
 use crate::base::operation::{Arithmetic, Coefficients, Conversion, Operation};
-use crate::engine::cpu::{
-    LINE, MAX_THREADS, Options, Part, TRAFFIC_PER_THREAD, piece_count, share,
-};
+use crate::base::team::{MAX_THREADS, Part, piece_count, share};
+use crate::engine::cpu::{LINE, Options, TRAFFIC_PER_THREAD};
 
 /// Bytes that go from one side to the other through the stack at a time.
 const BUFFER_BYTES: usize = 4096;

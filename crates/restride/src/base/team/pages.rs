@@ -1,16 +1,19 @@
 //! Gives untouched memory its pages on many threads, before a copy fills it.
 //!
 //! Most of a copy into new memory goes on page faults. Its threads work side by side, so they also
-//! wait for each other's, and several may clear the same huge page. Here each takes pages of its own,
-//! many to a system call.
+//! wait for each other's, and several may clear the same huge page. Here each takes pages of its own.
 
+use std::hint::black_box;
 use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::{share, thread_limit};
 
 /// The size of a huge page on x86-64.
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+/// No system has smaller pages.
+const PAGE: usize = 4096;
 /// The ordinary pages around the huge ones are shared out in pieces of this size, which is a
 /// multiple of every system's page.
 const SMALL_PIECE: usize = 128 << 10;
@@ -18,8 +21,11 @@ const SMALL_PIECE: usize = 128 << 10;
 const LEAST_BYTES: usize = 1 << 20;
 
 /// Backs these addresses with pages, huge ones where the system allows, unless they seem to have
-/// them. No byte changes. It is for the Python package.
-pub fn prepare_pages(addresses: Range<usize>) {
+/// them. No byte changes.
+///
+/// # Safety
+/// The bytes may be written, and nothing else uses them meanwhile.
+pub unsafe fn prepare_pages(addresses: Range<usize>) {
     if addresses.len() < LEAST_BYTES {
         return;
     }
@@ -29,7 +35,9 @@ pub fn prepare_pages(addresses: Range<usize>) {
         return;
     }
     let huge = within(whole.clone(), HUGE_PAGE);
-    advise(huge.clone(), libc::MADV_HUGEPAGE);
+    let first = ptr::without_provenance_mut(huge.start);
+    // SAFETY: this advice changes no data, and the kernel checks the addresses.
+    unsafe { libc::madvise(first, huge.len(), libc::MADV_HUGEPAGE) };
     let pieces = whole.len() / SMALL_PIECE;
     share(thread_limit().min(pieces), pieces, 1, &|piece| {
         let start = whole.start + piece.start * SMALL_PIECE;
@@ -38,8 +46,12 @@ pub fn prepare_pages(addresses: Range<usize>) {
             true if start.is_multiple_of(HUGE_PAGE) => HUGE_PAGE,
             true => return,
         };
-        // Linux before 5.14 lacks this advice, and leaves the faults to the copy.
-        advise(start..start + len, libc::MADV_POPULATE_WRITE);
+        // For ordinary pages, threads that fault get on twice as fast as with `MADV_POPULATE_WRITE`.
+        for page in (start..start + len).step_by(PAGE) {
+            let byte = ptr::with_exposed_provenance_mut::<u8>(page);
+            // SAFETY: as the caller promises. A plain read would first map the shared page of zeros.
+            unsafe { AtomicU8::from_ptr(byte) }.fetch_add(black_box(0), Relaxed);
+        }
     });
 }
 
@@ -57,17 +69,6 @@ fn is_resident(page: usize) -> bool {
     state & 1 == 1
 }
 
-fn advise(pages: Range<usize>, advice: libc::c_int) {
-    // SAFETY: neither piece of advice changes any data, and the kernel checks the addresses.
-    unsafe {
-        libc::madvise(
-            ptr::without_provenance_mut(pages.start),
-            pages.len(),
-            advice,
-        )
-    };
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -76,14 +77,12 @@ mod tests {
     fn untouched_memory_gains_pages_and_keeps_its_bytes() {
         let mut memory = memmap2::MmapMut::map_anon(8 * HUGE_PAGE).unwrap();
         memory[5000] = 7;
-        let start = memory.as_ptr().addr();
+        let start = memory.as_mut_ptr().expose_provenance();
         let asked = start + 5000..start + 5 * HUGE_PAGE + 77;
-        prepare_pages(asked.clone());
+        // SAFETY: the memory is this test's.
+        unsafe { prepare_pages(asked.clone()) };
         let mut pieces = within(asked, SMALL_PIECE).step_by(SMALL_PIECE);
-        // SAFETY: it asks about no page.
-        let has_advice =
-            unsafe { libc::madvise(ptr::null_mut(), 0, libc::MADV_POPULATE_WRITE) } == 0;
-        assert!(pieces.all(is_resident) || !has_advice);
+        assert!(pieces.all(is_resident));
         assert_eq!(memory.iter().map(|&byte| u32::from(byte)).sum::<u32>(), 7);
     }
 }

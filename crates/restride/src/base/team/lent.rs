@@ -56,7 +56,7 @@ pub(super) fn run_if_lent(threads: usize, work: &(dyn Fn(usize) + Sync)) -> bool
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::cpu::{Load, TEAM};
+    use crate::base::team::{Load, TEAM};
 
     fn members_of(lender: Lender) -> Vec<usize> {
         let members = Mutex::new(Vec::new());

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use crate::engine::cpu::team::{Load, Team};
+use super::crew::{Load, Team};
 
 /// Runs a job that cannot end until every member is in it. The team must be otherwise idle.
 fn gather(team: &'static Team, threads: usize, work: impl Fn(usize) + Sync) {
@@ -103,7 +103,7 @@ fn a_forked_child_gets_its_own_workers() {
     }
 
     let team: &Team = Box::leak(Box::new(Team::new()));
-    let threads = crate::engine::cpu::thread_limit().max(3);
+    let threads = super::thread_limit().max(3);
     gather(team, threads, |_| ());
     // SAFETY: the child uses only the team, and leaves without running the parent's exit code.
     unsafe {
@@ -126,7 +126,7 @@ fn a_forked_child_gets_its_own_workers() {
 fn a_team_grows_for_a_larger_job() {
     let team: &Team = Box::leak(Box::new(Team::new()));
     gather(team, 2, |_| ());
-    gather(team, crate::engine::cpu::thread_limit() + 2, |_| ());
+    gather(team, super::thread_limit() + 2, |_| ());
 }
 
 #[test]
