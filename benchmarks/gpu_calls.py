@@ -68,6 +68,8 @@ def batches(count: int) -> Iterator[Case]:
     yield Case("copy_many hd pages", ours, theirs, [places])
     dense = partial(places.copy_, torch.stack(pages).pin_memory())
     yield Case("copy_many hd pages, beside one pinned copy", ours, dense, [places])
+    ours = partial(restride.copy_many, list(zip(places, [it.numpy() for it in pages], strict=True)))
+    yield Case("the same from NumPy's pages", ours, dense, [places])
     ours = partial(restride.to, pages, "cuda")
     yield Case("to hd pages", ours, lambda: [it.cuda() for it in pages])
     rows = [it.clone() for it in new("d", count // 2, 24)]

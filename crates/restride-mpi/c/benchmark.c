@@ -98,17 +98,17 @@ static double time_exchange(int axis, enum method method)
 }
 
 /* Nanoseconds for a call that sends one int to its own rank, and so has two buffers. */
-static double time_host_call(__typeof__(&MPI_Sendrecv) sendrecv)
+static double time_host_call(__typeof__(&MPI_Sendrecv) sendrecv, int *from, int *to)
 {
-    int from = 1, to = 0;
+    *from = 1, *to = 0;
     double best = 1e9;
     for (int round = 0; round < ROUNDS; round++) {
         double seconds = -MPI_Wtime();
         for (int i = 0; i < HOST_CALLS; i++)
-            sendrecv(&from, 1, MPI_INT, 0, 0, &to, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+            sendrecv(from, 1, MPI_INT, 0, 0, to, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
         seconds += MPI_Wtime(), best = seconds < best ? seconds : best;
     }
-    EQUAL(to, from);
+    EQUAL(*to, *from);
     return best / HOST_CALLS * 1e9;
 }
 
@@ -117,9 +117,18 @@ static void print_host_cost(const char *when)
     /* The shim leaves this function alone, so it lies in MPI's own library. */
     Dl_info mpi;
     CHECK(dladdr(dlsym(RTLD_DEFAULT, "PMPI_Comm_rank"), &mpi));
-    double alone = time_host_call(dlsym(dlopen(mpi.dli_fname, RTLD_NOW), "PMPI_Sendrecv"));
-    double added = time_host_call(MPI_Sendrecv) - alone;
-    if (rank == 0) printf("MPI_Sendrecv on the host, %s: %.0f ns, and %.0f more through the shim\n", when, alone, added);
+    void *real = dlsym(dlopen(mpi.dli_fname, RTLD_NOW), "PMPI_Sendrecv");
+    /* The C library gives an array this large a mapping of its own. */
+    int on_stack, *in_heap = malloc(sizeof(int)), *mapped = malloc(64 << 20);
+    CHECK(in_heap && mapped);
+    struct { const char *name; int *from, *to; } places[] = {
+        {"stack to heap", &on_stack, in_heap}, {"mapped to heap", mapped, in_heap}, {"mapped to mapped", mapped, mapped + 4096}};
+    for (int i = 0; i < 3; i++) {
+        double alone = time_host_call(real, places[i].from, places[i].to);
+        double added = time_host_call(MPI_Sendrecv, places[i].from, places[i].to) - alone;
+        if (rank == 0) printf("MPI_Sendrecv, %s, %s: %.0f ns, and %.0f more through the shim\n", places[i].name, when, alone, added);
+    }
+    free(in_heap), free(mapped);
 }
 
 int main(int argc, char **argv)

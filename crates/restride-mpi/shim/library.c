@@ -3,6 +3,7 @@
 #include "shim.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,6 +70,28 @@ bool shim_is_readable(const void *address)
     bool is_readable = write(ends[1], address, 1) == 1;
     close(ends[0]), close(ends[1]);
     return is_readable;
+}
+
+static uintptr_t heap_start;
+
+__attribute__((constructor)) static void note_heap_start(void)
+{
+    heap_start = (uintptr_t)sbrk(0);
+}
+
+bool shim_is_in_heap_or_stack(uintptr_t address)
+{
+    if (address >= heap_start && address < (uintptr_t)sbrk(0)) return true;
+    static _Thread_local struct { void *lowest; size_t bytes; bool was_sought; } stack;
+    pthread_attr_t attributes;
+    if (!stack.was_sought && !pthread_getattr_np(pthread_self(), &attributes)) {
+        pthread_attr_getstack(&attributes, &stack.lowest, &stack.bytes);
+        pthread_attr_destroy(&attributes);
+    }
+    stack.was_sought = true;
+    /* Only the part in use is surely the stack's, and a coroutine's frame lies on another stack. */
+    uintptr_t frame = (uintptr_t)__builtin_frame_address(0), lowest = (uintptr_t)stack.lowest;
+    return lowest <= frame && frame <= address && address < lowest + stack.bytes;
 }
 
 /* Errors */

@@ -189,6 +189,9 @@ unsafe extern "C" {
     /// Whether the CPU can read that byte, which this finds out without a fault.
     #[link_name = "shim_is_readable"]
     pub safe fn is_readable(address: usize) -> bool;
+    /// Whether it lies in the C library's main heap or in this thread's stack, where no GPU's memory can.
+    #[link_name = "shim_is_in_heap_or_stack"]
+    pub safe fn is_in_heap_or_stack(address: usize) -> bool;
     #[link_name = "shim_call_handler"]
     pub safe fn call_handler(owner: Owner, code: c_int);
     #[link_name = "shim_error_class"]

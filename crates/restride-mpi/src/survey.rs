@@ -43,6 +43,10 @@ pub fn may_be_on_gpu(base: usize, count: isize, measures: &Measures) -> bool {
 /// A driver that has failed, or is shutting down, must not stop calls on host memory. So then whatever
 /// the CPU can read counts as the host's.
 pub fn is_on_gpu(address: usize) -> Result<bool> {
+    // The driver takes as long to answer as MPI takes to send a short message.
+    if mpi::is_in_heap_or_stack(address) {
+        return Ok(false);
+    }
     match Memory::of(ptr::without_provenance(address), 1) {
         Ok(memory) => Ok(memory.gpu().is_some()),
         Err(_) if mpi::is_readable(address) => Ok(false),

@@ -109,11 +109,12 @@ impl Staged {
             .threads
             .min(sizes.pipeline_threads.saturating_mul(widening));
         let is_upload = host == Side::Source;
-        let (least, most) = match drive {
-            Drive::Blocking => (sizes.smallest_chunk, sizes.blocking_chunk),
-            _ => (2 * sizes.smallest_chunk, sizes.queued_chunk),
+        // The first chunk's way in and the last one's way out overlap with nothing.
+        let (least, share, most) = match drive {
+            Drive::Blocking => (sizes.smallest_chunk, bytes / 12, sizes.blocking_chunk),
+            _ => (2 * sizes.smallest_chunk, bytes / 8, sizes.queued_chunk),
         };
-        let limit = (bytes / 8).max(least).min(most);
+        let limit = share.max(least).min(most);
         let streaming = bytes >= sizes.streaming_bytes || (is_upload && bytes >= STREAMED_UPLOAD);
         let options = Options {
             threads,
