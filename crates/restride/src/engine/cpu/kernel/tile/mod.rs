@@ -163,14 +163,22 @@ impl Tile {
         (is_for_box || options.streaming || !needs_no_stage(nest, &dst_inner, rows)).then_some(tile)
     }
 
+    fn is_crowded(&self) -> bool {
+        split_inner(&self.down).0.src.stride % CROWDING_PITCH == 0
+    }
+
     /// Whether rows or columns are so short that the squares of a box are faster. A box reads each
     /// line of the source several times, so it loses where the cache cannot hold its rows.
     fn is_narrow(&self) -> bool {
         let shorter = positions(&self.down).min(positions(&self.across)) * self.size;
-        let is_crowded = split_inner(&self.down).0.src.stride % CROWDING_PITCH == 0;
         self.is_vectorised()
             && self.size < LANE
-            && shorter < if is_crowded { LINE } else { NARROW_BYTES }
+            && shorter
+                < if self.is_crowded() {
+                    LINE
+                } else {
+                    NARROW_BYTES
+                }
     }
 
     /// How many tiles a matrix has, down and across.
@@ -297,9 +305,11 @@ impl CpuKernel for Tile {
     /// Whether tiles are too small or too thin to repay the stage, or leave it run by run.
     fn is_wasteful(&self) -> bool {
         let shorter = positions(&self.down).min(positions(&self.across));
+        // A box would go down crowded rows of wide elements once for each column, and miss each time.
+        let suits_box = self.size < LINE / 2 && !(self.size >= LANE / 2 && self.is_crowded());
         shorter < MIN_SIDE.max(LANE / self.size)
             || self.is_narrow()
-            || (self.size < LINE / 2 && self.height * self.width <= SMALL_TILE)
+            || (suits_box && self.height * self.width <= SMALL_TILE)
             || !split_inner(&self.down).0.dst.is_even(self.size)
     }
 
