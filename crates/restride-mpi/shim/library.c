@@ -72,7 +72,8 @@ bool shim_is_readable(const void *address)
     return is_readable;
 }
 
-static uintptr_t heap_start;
+enum { DEEPEST_STACK = 8 << 20 };
+static uintptr_t heap_start = UINTPTR_MAX;
 
 __attribute__((constructor)) static void note_heap_start(void)
 {
@@ -89,9 +90,10 @@ bool shim_is_in_heap_or_stack(uintptr_t address)
         pthread_attr_destroy(&attributes);
     }
     stack.was_sought = true;
-    /* Only the part in use is surely the stack's, and a coroutine's frame lies on another stack. */
-    uintptr_t frame = (uintptr_t)__builtin_frame_address(0), lowest = (uintptr_t)stack.lowest;
-    return lowest <= frame && frame <= address && address < lowest + stack.bytes;
+    /* Only the part in use is surely the stack's. A coroutine's frame lies on another stack, which
+     * may be anywhere among the addresses that a stack with no limit could grow to. */
+    uintptr_t frame = (uintptr_t)__builtin_frame_address(0), top = (uintptr_t)stack.lowest + stack.bytes;
+    return frame <= address && address < top && top - frame <= stack.bytes && top - frame <= DEEPEST_STACK;
 }
 
 /* Errors */

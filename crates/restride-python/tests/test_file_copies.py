@@ -176,3 +176,23 @@ def test_small_tensors_share_their_calls(tmp_path):
     assert counted(lambda: loaded.update(restride.load(path)))[1] < 50
     assert all(np.array_equal(loaded[name], small[name]) for name in small)
     """)
+
+
+def test_slots_leave_room_for_staging_under_any_cap(gpu, tmp_path):
+    program = f"""
+        import numpy as np, restride
+        restride.configure(threads=4)
+        rows = np.random.default_rng(0).integers(0, 255, (128, 1 << 14), "u1")
+        there = restride.to({{f"t{{at}}": restride.Array(it) for at, it in enumerate(rows)}}, 0)
+        for kibibytes in 1024, 2100, 4200, 5200:
+            restride.trim_pool("pinned")
+            restride.set_pool_cap("pinned", kibibytes << 10)
+            restride.save(there, path := "{tmp_path}/rows.safetensors")
+            there = {{name: restride.empty(1 << 14, "u1", "device") for name in there}}
+            file = restride.open(path)
+            restride.copy_many((it, file[name]) for name, it in there.items())
+        restride.set_pool_cap("pinned", None)
+        restride.stack(there.values(), out=(found := np.zeros_like(rows)))
+        print(np.array_equal(found, rows))
+    """
+    assert run_python(program) == "True"

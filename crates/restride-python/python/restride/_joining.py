@@ -1,5 +1,6 @@
 """`stack` and `concatenate`, which join arrays from any devices."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -145,7 +146,11 @@ def _new_temporary(
     is_small = size <= min(count * _LARGEST_GATHERED, _MOST_GATHERED_BYTES)
     # Promoting twice could change the values.
     is_exact = len(dtypes) == 1 and (kind.is_native_number or kind.is_float)
-    return _new_result(shape, dtypes, gpu, *facts) if is_small and is_exact else None
+    # A GPU may have no room to spare, and the join does not need any.
+    shortages = [] if gpu is None else [sys.modules["torch"].cuda.OutOfMemoryError]
+    with contextlib.suppress(*shortages):
+        return _new_result(shape, dtypes, gpu, *facts) if is_small and is_exact else None
+    return None
 
 
 def _room_on_gpu(result: Any, pieces: _native.Pieces, kinds: list[Kind], count: int) -> Any:

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::extent_at;
 use crate::base::file::PAGE;
+use crate::base::ledger::Ledger;
 use crate::base::operation::Operation;
 use crate::base::team::has_sibling_ranks;
 use crate::describe::Extent;
@@ -50,10 +51,12 @@ pub(super) struct Slot {
 const MARGIN: usize = 3 * PAGE;
 
 impl Slot {
-    /// Pinned slots for all threads of a copy, or none if there is no room. The driver pins one
-    /// allocation at a time and holds up all uploads meanwhile, so one large one is much quicker.
+    /// Pinned slots for all threads of a copy. The driver pins one allocation at a time and holds up
+    /// all uploads meanwhile, so one large one is much quicker.
     pub fn pinned_together(count: usize, len: usize, gpu: u32) -> Result<Vec<Slot>> {
-        let Some(memory) = Slot::pinned(count * (len + MARGIN), gpu)?.map(Arc::new) else {
+        // With few sizes, later copies find one in the cache.
+        let bytes = count.next_power_of_two() * (len + MARGIN);
+        let Some(memory) = Slot::pinned(bytes, gpu)?.map(Arc::new) else {
             return Ok(Vec::new());
         };
         let slot = |number| Slot {
@@ -95,11 +98,13 @@ impl Slot {
         Ok((pageable.into(), Memory::Pageable))
     }
 
+    /// Slots leave half of any cap, since the copies into and out of them may need staging too.
     fn pinned(bytes: usize, gpu: u32) -> Result<Option<Allocation>> {
-        let context = &Gpu::open(gpu)?.context;
+        let (context, ledger) = (&Gpu::open(gpu)?.context, Ledger::of(Memory::Pinned));
+        let leaves_half = || ledger.cap().is_none_or(|cap| ledger.live.now() <= cap / 2);
         match Allocation::scratch_in(context, Memory::Pinned, bytes, Shortage::Fail) {
             Err(Error::OutOfMemory { .. }) => Ok(None),
-            pinned => pinned.map(Some),
+            pinned => Ok(Some(pinned?).filter(|_| leaves_half())),
         }
     }
 }

@@ -12,8 +12,9 @@ use crate::base::team::{HUGE_PAGE, prepare_pages};
 use crate::device::Context;
 use crate::{Error, Memory, Result};
 
-/// The driver's codes for an invalid value, a failed system call, and what is not permitted or supported.
-const REFUSALS: [i32; 4] = [1, 304, 800, 801];
+/// The driver's codes for an invalid value, a failed system call, addresses that the program has
+/// freed but left registered, and what is not permitted or supported.
+const REFUSALS: [i32; 5] = [1, 304, 712, 800, 801];
 
 /// Where a block came from, and so how it goes back.
 pub(super) enum Origin {
@@ -121,6 +122,7 @@ impl DriverBlock {
             Err(Error::Cuda(error)) if error.code().is_some_and(|it| REFUSALS.contains(&it)) => {
                 plain()
             }
+            Ok(None) => plain(),
             outcome => outcome,
         }
     }
