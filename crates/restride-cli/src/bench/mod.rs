@@ -63,7 +63,7 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         datatypes.retain_mut(|case| options.narrow(case.name, &mut case.routes, &machine));
         ensure!(
             !options.runs(Section::Sweep) || !random.is_empty() || !options.cases.is_empty(),
-            "--largest leaves no case: those of the permuted family are above 40 MB"
+            "--largest leaves no case: those of the permuted and awkward families are above 40 MB"
         );
         ensure!(
             !views.is_empty() || !datatypes.is_empty() || !random.is_empty(),

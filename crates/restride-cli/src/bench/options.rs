@@ -107,7 +107,7 @@ impl Options {
         };
         if let Some(unknown) = self.cases.iter().find(|name| !is_known(name)) {
             if self.runs(Section::Sweep) {
-                names.push("mixed-SEED-NUMBER, permuted-SEED-NUMBER");
+                names.push("mixed-SEED-NUMBER, permuted-SEED-NUMBER, awkward-SEED-NUMBER");
             }
             bail!(
                 "there is no case {unknown}; the cases are {}",

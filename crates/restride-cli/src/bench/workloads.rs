@@ -163,6 +163,11 @@ mod tests {
     }
 
     #[test]
+    fn gathered_rows_can_be_read() {
+        assert!(parse(include_str!("../../gathered_rows.json")).is_ok());
+    }
+
+    #[test]
     fn pitched_rows_are_as_their_names_say() {
         for case in parse(include_str!("../../pitched_rows.json")).unwrap() {
             let (width, pitch) = (case.bytes() >> 20, case.base.bytes() >> 20);

@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use fastrand::Rng;
 
+use super::awkward;
 use super::cut::Cut;
 use crate::indexing::Positions;
 
@@ -31,6 +32,8 @@ pub enum Family {
     Mixed,
     /// Permutations of dense arrays above 40 MB
     Permuted,
+    /// Many short axes, odd transposes and short pitched rows, above 40 MB
+    Awkward,
 }
 
 impl Family {
@@ -38,6 +41,7 @@ impl Family {
         match self {
             Family::Mixed => 4_000..=LARGEST_BYTES,
             Family::Permuted => 40_000_001..=LARGEST_BYTES,
+            Family::Awkward => 40_000_001..=400_000_000,
         }
     }
 
@@ -67,6 +71,7 @@ impl fmt::Display for Family {
         f.pad(match self {
             Family::Mixed => "mixed",
             Family::Permuted => "permuted",
+            Family::Awkward => "awkward",
         })
     }
 }
@@ -121,19 +126,21 @@ impl Case {
         let (low, high) = (*range.start() as f64, *range.end() as f64);
         // Drawn once, so that drawing the rest again does not favour small cases.
         let bytes = low * (high / low).powf(random.f64());
-        let element_size = match pick(random, &ELEMENT_SIZES) {
+        let any_size = match pick(random, &ELEMENT_SIZES) {
             0 => pick(random, &ODD_ELEMENT_SIZES),
             size => size,
         };
-        let elements = bytes / element_size as f64;
+        let elements = bytes / any_size as f64;
         let rank = match name.family {
             Family::Mixed => random.usize(1..=8),
-            Family::Permuted => random.usize(2..=8),
+            Family::Permuted | Family::Awkward => random.usize(2..=8),
         };
         loop {
-            let [source, destination] = match name.family {
-                Family::Mixed => mixed(random, rank, elements),
-                Family::Permuted => permuted(random, rank, elements),
+            let (element_size, [source, destination]) = match name.family {
+                Family::Mixed => (any_size, mixed(random, rank, elements)),
+                Family::Permuted => (any_size, permuted(random, rank, elements)),
+                // Its kinds have element sizes and ranks of their own.
+                Family::Awkward => awkward::draw(random, name.number, bytes),
             };
             let case = Case {
                 name,
@@ -336,6 +343,19 @@ mod tests {
             moves.sort_unstable();
             let follows = |pair: &[(usize, usize)]| pair[1] == (pair[0].0 + 1, pair[0].1 + 1);
             assert!(!moves.windows(2).all(follows), "{case}");
+        }
+    }
+
+    #[test]
+    fn awkward_cases_take_their_kinds_in_turn() {
+        let cases = Family::Awkward.cases(1, 120, LARGEST_BYTES);
+        for (case, ranks) in
+            (cases.iter()).zip([6..=7, 6..=7, 6..=7, 3..=3, 2..=2, 2..=2].iter().cycle())
+        {
+            assert!(case.bytes() > 40_000_000, "{case}");
+            assert!(ranks.contains(&case.source.axes.len()), "{case}");
+            let [from, to] = [&case.source, &case.destination].map(|side| side.layout(1).unwrap());
+            assert_eq!(from.shape(), to.shape());
         }
     }
 

@@ -1,5 +1,6 @@
 //! The section that times seeded random layouts, which nothing was tuned for.
 
+mod awkward;
 mod case;
 mod check;
 mod cut;
