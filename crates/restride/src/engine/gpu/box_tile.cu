@@ -104,19 +104,6 @@ INLINE Corner locate_box(Count item, const Binding& binding, const Shape& shape,
     return corner;
 }
 
-// The source in aligned vectors, numbered by their bytes from `base`.
-struct Source {
-    const u8* base;
-    // Only vectors from `first` to `last` lie wholly inside its span.
-    Offset first;
-    Offset last;
-
-    INLINE Source(const Binding& binding)
-        : base(binding.src - ((u64)binding.src & 15)),
-          first((Offset)(binding.src_begin - base)),
-          last((Offset)(binding.src_end - base) - 16) {}
-};
-
 // One vector of a box's source.
 struct Fetch {
     Offset at;

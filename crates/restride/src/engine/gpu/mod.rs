@@ -37,6 +37,8 @@ const LONG_RUN: usize = 64;
 const BROAD_EDGE: usize = 256;
 /// A run of this many narrow words is worth shifting into vectors.
 const SHIFTED_RUN: usize = 32;
+/// So is one of this many bytes within a GPU, whatever its words.
+const SHIFTED_BYTES: usize = 96;
 /// From this length on, a run in pinned memory gains from being read in whole lines.
 const PULLED_RUN: usize = 512;
 /// Narrower words leave most of each access unused.
@@ -179,10 +181,11 @@ fn by_rows(
 ) -> Choice {
     let (nest, sizes) = (&request.nest, &machine.sizes);
     let word = request.common_word();
-    let widest_shifted = if reach == Reach::Link {
-        sizes.link_shifted_word
-    } else {
-        sizes.shifted_word
+    let shifts = match reach {
+        Reach::Link => word <= sizes.link_shifted_word && nest.run >= SHIFTED_RUN * word,
+        Reach::Device => {
+            word <= sizes.shifted_word && nest.run >= SHIFTED_BYTES.min(SHIFTED_RUN * word)
+        }
     };
     let pulls = request.end(Side::Source).memory == Memory::Pinned;
     let (kind, x_items, per_thread) = if is_general {
@@ -195,7 +198,7 @@ fn by_rows(
             lines * LINK_LINE / VECTOR,
             ROWS_UNROLL,
         )
-    } else if word <= widest_shifted && nest.run >= SHIFTED_RUN * word {
+    } else if shifts {
         let head = VECTOR - request.word(Side::Destination, |_| true);
         (
             Kind::ShiftedRows,

@@ -55,6 +55,24 @@ __device__ __noinline__ uint4 load_at_edge(const u8* aligned, const u8* begin, c
     return vector;
 }
 
+// The source in aligned vectors, numbered by their bytes from `base`.
+struct Source {
+    const u8* base;
+    Offset origin;
+    // Only vectors from `first` to `last` lie wholly inside its span.
+    Offset first;
+    Offset last;
+
+    INLINE Source(const Binding& binding)
+        : base(binding.src - ((u64)binding.src & 15)),
+          origin((Offset)((u64)binding.src & 15)),
+          first((Offset)(binding.src_begin - base)),
+          last((Offset)(binding.src_end - base) - 16) {}
+
+    INLINE bool holds(Offset lowest, Offset highest) const { return (lowest >= first) & (highest <= last); }
+    INLINE const uint4* vector(Offset at) const { return (const uint4*)(base + at); }
+};
+
 // Bytes `at` to `at + 16` of a row, read as the aligned vectors around them. Bytes outside the
 // row are unspecified. A vector is only read if it holds a byte of the row, so it is mapped.
 // Loading and using are two steps so that a thread can have many loads in flight.
@@ -93,6 +111,23 @@ struct AlignedLoad {
 
     INLINE uint4 value() const { return vector; }
 };
+
+// Writes fewer than 16 `bytes` of `vector`: its last if a row starts within it, or else its first.
+// Each bit of the count is one store, so the threads of a warp stay together.
+INLINE void store_end(u8* aligned, bool is_head, int bytes, uint4 vector) {
+    // Each step may write the outer half of what is left, and then goes on with the other half.
+    const bool has_8 = bytes & 8, has_4 = bytes & 4, has_2 = bytes & 2;
+    if (has_8) ((uint2*)aligned)[is_head] = is_head ? make_uint2(vector.z, vector.w) : make_uint2(vector.x, vector.y);
+    int at = has_8 != is_head ? 8 : 0;
+    const u32 low = has_8 != is_head ? vector.z : vector.x, high = has_8 != is_head ? vector.w : vector.y;
+    if (has_4) *(u32*)(aligned + (at + 4 * is_head)) = is_head ? high : low;
+    at += has_4 != is_head ? 4 : 0;
+    u32 rest = has_4 != is_head ? high : low;
+    if (has_2) *(u16*)(aligned + (at + 2 * is_head)) = is_head ? rest >> 16 : rest;
+    at += has_2 != is_head ? 2 : 0;
+    rest = has_2 != is_head ? rest >> 16 : rest;
+    if (bytes & 1) aligned[at + is_head] = is_head ? rest >> 8 : rest;
+}
 
 // Out of line, so that a kernel with many stores compiles sooner.
 __device__ __noinline__ void store_part(u8* aligned, int from, int to, uint4 vector) {
