@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::class::{MOST_STEPS, TILE_THREADS};
+
 /// Axes that the specialised kernels take. Arguments cost launch time, so this is small.
 pub(crate) const SPECIALISED_AXES: usize = 12;
 /// Axes that the general kernel takes. A normalised nest has at most 62 of two or more
@@ -140,7 +142,28 @@ pub(crate) struct BoxRows {
     pub count: u32,
     pub bytes: u32,
     pub edges: u32,
-    pub first_word: u32,
+    pub unused: u32,
+}
+
+/// Mirrors an entry of `Reorder::edges` there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct ThreadEdge {
+    pub strides: [i32; 2],
+    pub len: SmallDivisor,
+}
+
+/// Mirrors `Reorder` there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct BoxReorder {
+    pub threads: u32,
+    pub step_count: u32,
+    pub rank: u32,
+    pub unused: u32,
+    /// Each has at least two threads along it.
+    pub edges: [ThreadEdge; TILE_THREADS.ilog2() as usize],
+    pub steps: [[i32; 2]; MOST_STEPS],
 }
 
 /// Mirrors `Box` there.
@@ -149,12 +172,11 @@ pub(crate) struct BoxRows {
 pub(crate) struct BoxShape {
     pub rows: [BoxRows; 2],
     pub step_back: [[i64; 2]; 2],
-    pub turns: SmallDivisor,
-    pub positions: u32,
-    pub longest: u32,
+    pub src_reach: [i64; 2],
     pub rank: u32,
     pub overlaps: u32,
     pub edges: [BoxEdge; SPECIALISED_AXES],
+    pub reorder: BoxReorder,
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ const BOXES_PER_BLOCK: u32 = 4;
 /// One of the rows kernels, which do little in a round, takes this many.
 const ROUNDS_PER_BLOCK: u32 = 2;
 /// The most memory that a nest takes here: its launch, and its part of a table that doubles.
-const WORKING_BYTES_PER_PIECE: usize = 8 << 10;
+const WORKING_BYTES_PER_PIECE: usize = 12 << 10;
 const SHAPE_BYTES: usize =
     size_of::<Shape>() - (GENERAL_AXES - SPECIALISED_AXES) * size_of::<Axis>();
 

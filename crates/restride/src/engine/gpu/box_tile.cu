@@ -7,15 +7,17 @@
 // The first two axes of the shape number the boxes along the cut axes. Along one, boxes may
 // overlap by a sector of the destination, so that none has to write part of one.
 //
-// WORD            bytes in a word
-// LOADS           vectors that each thread has in flight
-// RESIDENT        blocks that should fit on a multiprocessor
-// MOST_ROWS       the most rows of a side in a box
-// MOST_POSITIONS  the most words in a box, not counting its longest edge
+// WORD           bytes in a word
+// LOADS          vectors that each thread has in flight
+// RESIDENT       blocks that should fit on a multiprocessor
+// MOST_ROWS      the most rows of a side in a box
+// MOST_STEPS     the most words that a thread reorders in a box
+// STEPS_AT_ONCE  how many of those it has in flight
 
 typedef WordOfSize<WORD>::Type Word;
 constexpr int THREADS = 256;
-constexpr int WORDS_AT_ONCE = WORD < 8 ? 4 : 2;
+// A block locates this many of its boxes at a time, one for each thread.
+constexpr u32 CORNERS = 64;
 enum { DST, SRC };
 
 // Division by multiplication, exact while both numbers are below 2^15.
@@ -41,19 +43,32 @@ struct Rows {
     Small vectors;  // the most that a row touches in the source, or fills in the destination
     u32 count;
     i32 bytes;
-    u32 edges;       // a bit for each edge that leads from row to row
-    u32 first_word;  // where it lies in the first row, which may run backwards
+    u32 edges;  // a bit for each edge that leads from row to row
+    u32 unused;
+};
+
+// Each thread starts at its own place along `edges`, and moves the word at each step from there.
+// Strides and steps are bytes of shared memory, by side.
+struct Reorder {
+    u32 threads;
+    u32 step_count;
+    u32 rank;
+    u32 unused;
+    struct {
+        i32 strides[2];
+        Small len;
+    } edges[8];
+    int2 steps[MOST_STEPS];
 };
 
 struct Box {
     Rows rows[2];
     i64 step_back[2][2];  // by cut axis, then side
-    Small turns;          // threads that share the longest edge
-    u32 positions;
-    u32 longest;
+    i64 src_reach[2];     // the lowest and the highest byte of a box, from its first row
     u32 rank;
     u32 overlaps;  // a bit for the cut axis along which boxes overlap
     Edge edges[MAX_AXES];
+    Reorder reorder;
 };
 
 // How far something lies from the start of its box's first row.
@@ -62,20 +77,30 @@ struct __align__(8) Distance {
     int in_shared;
 };
 
-// Finds the place numbered `number` along the edges that have a bit in `chosen`.
-INLINE void find(Distance (&distances)[2], u32 number, u32 chosen, const Box& box) {
-    distances[DST] = distances[SRC] = {0, 0};
+INLINE Distance find_row(u32 number, int side, const Box& box) {
+    Distance distance = {0, 0};
 #pragma unroll 1
     for (u32 k = 0; k < box.rank; ++k) {
-        if ((chosen >> k & 1) == 0) continue;
+        if ((box.rows[side].edges >> k & 1) == 0) continue;
         const Edge& edge = box.edges[k];
         const int position = edge.len.split(number);
-#pragma unroll
-        for (int side = 0; side < 2; ++side) {
-            distances[side].in_array += position * (Offset)edge.strides[side];
-            distances[side].in_shared += position * edge.shared_strides[side];
-        }
+        distance.in_array += position * (Offset)edge.strides[side];
+        distance.in_shared += position * edge.shared_strides[side];
     }
+    return distance;
+}
+
+// Where this thread's words start on each side of shared memory.
+INLINE int2 find_own_words(const Reorder& reorder) {
+    int2 own = make_int2(0, 0);
+    u32 number = threadIdx.x;
+#pragma unroll 1
+    for (u32 k = 0; k < reorder.rank; ++k) {
+        const int position = reorder.edges[k].len.split(number);
+        own.x += position * reorder.edges[k].strides[DST];
+        own.y += position * reorder.edges[k].strides[SRC];
+    }
+    return own;
 }
 
 // Where a box starts on each side, from the aligned address before the side's origin.
@@ -109,16 +134,14 @@ struct Fetch {
     Offset at;
     int slot;
     bool is_wanted;
-    bool is_inside;
 
-    INLINE Fetch(u32 number, Offset corner, const Source& source, const Distance* starts, const Rows& rows) {
+    INLINE Fetch(u32 number, Offset corner, const Distance* starts, const Rows& rows) {
         const int in_row = rows.vectors.split(number) * 16;
         const Distance row = starts[min(number, rows.count - 1)];
         const int skew = (int)(corner + row.in_array) & 15;
         at = corner + row.in_array + (in_row - skew);
         slot = ((int)corner & 15) + row.in_shared + (in_row - skew);
         is_wanted = (number < rows.count) & (in_row - skew < rows.bytes);
-        is_inside = (at >= source.first) & (at <= source.last);
     }
 };
 
@@ -126,94 +149,84 @@ struct Fetch {
 struct Arrival {
     uint4 vectors[LOADS];
     int slots[LOADS];
-    bool is_incomplete;
+    // Such a box is rare, and is only read when it is staged.
+    bool is_at_edge;
 
-    INLINE void load(Offset corner, const Source& source, const Distance* starts, const Rows& rows) {
-        is_incomplete = false;
+    INLINE void load(Offset corner, const Source& source, const Distance* starts, const Box& box) {
+        is_at_edge = !source.holds((corner + (Offset)box.src_reach[0]) & ~15, (corner + (Offset)box.src_reach[1]) & ~15);
+        if (is_at_edge) return;
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
-            const Fetch fetch(i * THREADS + threadIdx.x, corner, source, starts, rows);
-            is_incomplete |= fetch.is_wanted & !fetch.is_inside;
-            slots[i] = fetch.is_wanted & fetch.is_inside ? fetch.slot : -1;
-            if (slots[i] >= 0) vectors[i] = __ldg((const uint4*)(source.base + fetch.at));
+            const Fetch fetch(i * THREADS + threadIdx.x, corner, starts, box.rows[SRC]);
+            slots[i] = fetch.is_wanted ? fetch.slot : -1;
+            if (fetch.is_wanted) vectors[i] = __ldg(source.vector(fetch.at));
         }
     }
 
-    INLINE void stage(u8* staged, Offset corner, const Source& source, const Distance* starts, const Rows& rows,
+    INLINE void stage(u8* staged, Offset corner, const Source& source, const Distance* starts, const Box& box,
                       const Binding& binding) const {
+        if (!is_at_edge) {
 #pragma unroll
-        for (int i = 0; i < LOADS; ++i) {
-            if (slots[i] >= 0) *(uint4*)(staged + slots[i]) = vectors[i];
+            for (int i = 0; i < LOADS; ++i) {
+                if (slots[i] >= 0) *(uint4*)(staged + slots[i]) = vectors[i];
+            }
+            return;
         }
-        if (!is_incomplete) return;
 #pragma unroll 1
         for (int i = 0; i < LOADS; ++i) {
-            const Fetch fetch(i * THREADS + threadIdx.x, corner, source, starts, rows);
-            if (!fetch.is_wanted || fetch.is_inside) continue;
-            *(uint4*)(staged + fetch.slot) = load_at_edge(source.base + fetch.at, binding.src_begin, binding.src_end);
+            const Fetch fetch(i * THREADS + threadIdx.x, corner, starts, box.rows[SRC]);
+            if (!fetch.is_wanted) continue;
+            *(uint4*)(staged + fetch.slot) = source.holds(fetch.at, fetch.at)
+                ? __ldg(source.vector(fetch.at))
+                : load_at_edge(source.base + fetch.at, binding.src_begin, binding.src_end);
         }
     }
 };
 
-// Neighbouring threads take turns along the longest edge, which spreads them over the banks.
-INLINE void reorder(u8* to, const u8* from, const u32* positions, const Box& box) {
-    const Edge& edge = box.edges[box.longest];
-    const int dst_step = edge.shared_strides[DST] * box.turns.value;
-    const int src_step = edge.shared_strides[SRC] * box.turns.value;
-    u32 rounds = edge.len.value;
-    const u32 extra = box.turns.split(rounds);
+INLINE void reorder_words(u8* to, const u8* from, const Reorder& reorder) {
+    if (threadIdx.x >= reorder.threads) return;
 #pragma unroll 1
-    for (u32 task = threadIdx.x; task < box.positions * box.turns.value; task += THREADS) {
-        u32 position = task;
-        const int turn = box.turns.split(position);
-        u8* dst = to + (int)(positions[position] & 0xffff) + turn * edge.shared_strides[DST];
-        const u8* src = from + (int)(positions[position] >> 16) + turn * edge.shared_strides[SRC];
-        int left = rounds + (turn < extra);
-#pragma unroll 1
-        for (; left >= WORDS_AT_ONCE; left -= WORDS_AT_ONCE) {
-            Word words[WORDS_AT_ONCE];
+    for (u32 first = 0; first < reorder.step_count; first += STEPS_AT_ONCE) {
+        int2 steps[STEPS_AT_ONCE];
+        Word words[STEPS_AT_ONCE];
 #pragma unroll
-            for (int i = 0; i < WORDS_AT_ONCE; ++i, src += src_step) words[i] = *(const Word*)src;
-#pragma unroll
-            for (int i = 0; i < WORDS_AT_ONCE; ++i, dst += dst_step) *(Word*)dst = words[i];
+        for (int i = 0; i < STEPS_AT_ONCE; ++i) {
+            steps[i] = reorder.steps[first + i];
+            words[i] = *(const Word*)(from + steps[i].y);
         }
 #pragma unroll
-        for (int i = 0; i + 1 < WORDS_AT_ONCE; ++i) {
-            if (i < left) *(Word*)(dst + i * dst_step) = *(const Word*)(src + i * src_step);
-        }
+        for (int i = 0; i < STEPS_AT_ONCE; ++i) *(Word*)(to + steps[i].x) = words[i];
     }
 }
 
 INLINE void write_vectors(u8* base, Corner corner, const u8* from, const Distance* starts, const Rows& rows) {
     const int head_mask = corner.flags & HAS_HEADS ? 15 : 31, tail_mask = corner.flags & HAS_TAILS ? 15 : 31;
-#pragma unroll 1
-    for (u32 task = threadIdx.x; task < rows.count * rows.vectors.value; task += THREADS) {
-        u32 number = task;
+#pragma unroll
+    for (int i = 0; i < LOADS; ++i) {
+        u32 number = i * THREADS + threadIdx.x;
         const int vector = rows.vectors.split(number);
-        const Distance row = starts[number];
+        const Distance row = starts[min(number, rows.count - 1)];
         const Offset start = corner.dst + row.in_array;
         const int at = vector * 16 + (-(int)start & head_mask);
-        const uint4 value = *(const uint4*)(from + row.in_shared + at);
-        if (at + 16 <= rows.bytes - (((int)start + rows.bytes) & tail_mask)) *(uint4*)(base + (start + at)) = value;
+        if ((number < rows.count) & (at + 16 <= rows.bytes - (((int)start + rows.bytes) & tail_mask))) {
+            *(uint4*)(base + (start + at)) = *(const uint4*)(from + row.in_shared + at);
+        }
     }
 }
 
 // Writes what comes before each row's first whole vector, and after its last.
 INLINE void write_row_ends(u8* base, Corner corner, const u8* from, const Distance* starts, const Rows& rows) {
-    constexpr int PER_ROW = 32 / WORD;
-    const int byte = threadIdx.x * WORD % 16;
-    const bool is_head = threadIdx.x * WORD % 32 < 16;
+    const bool is_head = threadIdx.x & 1;
     if ((corner.flags & (is_head ? HAS_HEADS : HAS_TAILS)) == 0) return;
     const int end = is_head ? 0 : rows.bytes;
 #pragma unroll 1
-    for (u32 number = threadIdx.x / PER_ROW; number < rows.count; number += THREADS / PER_ROW) {
+    for (u32 number = threadIdx.x / 2; number < rows.count; number += THREADS / 2) {
         const Distance row = starts[number];
         const Offset start = corner.dst + row.in_array;
-        // The thread's byte of the vector that the row starts or ends in.
-        const int skew = ((int)start + end) & 15, at = end - skew + byte;
-        if (is_head ? skew != 0 && byte >= skew : byte < skew) {
-            *(Word*)(base + (start + at)) = *(const Word*)(from + row.in_shared + at);
-        }
+        const int skew = ((int)start + end) & (16 - WORD), at = end - skew;
+        if (skew == 0) continue;
+        store_end(base + (start + at), is_head, (is_head ? -skew : skew) & (16 - WORD),
+                  *(const uint4*)(from + row.in_shared + at));
     }
 }
 
@@ -221,40 +234,38 @@ INLINE void write_row_ends(u8* base, Corner corner, const u8* from, const Distan
 #define LAUNCH_BOUNDS THREADS, RESIDENT
 
 INLINE void run(ARGUMENTS, const Box& box) {
-    // A row's last vector may be read in vain, up to a sector past its end.
-    __shared__ uint4 staged[LOADS * THREADS], reordered[LOADS * THREADS + 2];
+    __shared__ uint4 staged[LOADS * THREADS], reordered[LOADS * THREADS];
     __shared__ Distance starts[2][MOST_ROWS];
-    __shared__ u32 positions[MOST_POSITIONS];
-    __shared__ Corner coming;
-    Distance distances[2];
+    __shared__ Corner corners[CORNERS];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
 #pragma unroll 1
         for (u32 row = threadIdx.x; row < box.rows[side].count; row += THREADS) {
-            find(distances, row, box.rows[side].edges, box);
-            starts[side][row] = distances[side];
+            starts[side][row] = find_row(row, side, box);
         }
     }
-#pragma unroll 1
-    for (u32 position = threadIdx.x; position < box.positions; position += THREADS) {
-        find(distances, position, ~(1u << box.longest), box);
-        positions[position] = (distances[DST].in_shared + box.rows[DST].first_word) |
-                              (distances[SRC].in_shared + box.rows[SRC].first_word) << 16;
-    }
-
+    const int2 own = find_own_words(box.reorder);
     const Source source(binding);
     u8* const base = binding.dst - ((u64)binding.dst & 31);
-    // Each round locates one box, begins to load it, and finishes the box before.
+
+    // Each round begins to load one box, and finishes the box before.
     Arrival arrival;
     Corner corner = {};
-    for (Count item = blocks.index; item < (Count)shape.items + blocks.count; item += blocks.count) {
-        if (threadIdx.x == THREADS - 1) coming = locate_box(item, binding, shape, box);
-        if (corner.flags & VALID) arrival.stage((u8*)staged, corner.src, source, starts[SRC], box.rows[SRC], binding);
+    u32 round = 0;
+    for (Count item = blocks.index; item < (Count)shape.items + blocks.count; item += blocks.count, ++round) {
+        // The last threads have the fewest rows to find.
+        const u32 ahead = THREADS - 1 - threadIdx.x;
+        if (round % CORNERS == 0 && ahead < CORNERS) {
+            corners[ahead] = locate_box(item + ahead * blocks.count, binding, shape, box);
+        }
+        if (corner.flags & VALID) arrival.stage((u8*)staged, corner.src, source, starts[SRC], box, binding);
         __syncthreads();
-        const Corner next = coming;
-        if (next.flags & VALID) arrival.load(next.src, source, starts[SRC], box.rows[SRC]);
+        const Corner next = corners[round % CORNERS];
+        if (next.flags & VALID) arrival.load(next.src, source, starts[SRC], box);
         u8* const in_order = (u8*)reordered + (corner.dst & 15);
-        if (corner.flags & VALID) reorder(in_order, (const u8*)staged + (corner.src & 15), positions, box);
+        if (corner.flags & VALID) {
+            reorder_words(in_order + own.x, (const u8*)staged + (corner.src & 15) + own.y, box.reorder);
+        }
         __syncthreads();
         if (corner.flags & VALID) {
             write_vectors(base, corner, in_order, starts[DST], box.rows[DST]);

@@ -19,8 +19,10 @@ pub(crate) fn tile_words(word: usize) -> usize {
 
 /// The most rows that a side has in a box tile.
 pub(crate) const MOST_ROWS: usize = 256;
-/// The most words in a box tile, not counting its longest edge.
-pub(crate) const MOST_POSITIONS: usize = 640;
+/// The most words of a box that one thread reorders.
+pub(crate) const MOST_STEPS: usize = 160;
+/// How many of those it has in flight.
+pub(crate) const STEPS_AT_ONCE: usize = 4;
 /// Blocks of the box tile kernel that share a multiprocessor.
 pub(crate) const BOX_RESIDENT: usize = 4;
 

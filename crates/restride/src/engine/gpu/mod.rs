@@ -46,6 +46,13 @@ pub(crate) const EFFICIENT_WORD: usize = 4;
 /// The unit in which a GPU reads and writes its memory.
 pub(crate) const SECTOR: usize = 32;
 
+/// The bytes that span all banks of shared memory.
+const BANKS: usize = 128;
+const WARP: usize = 32;
+
+/// A kernel's expected time, in percent of a dense copy's. It only serves to choose among kernels.
+type Cost = usize;
+
 /// Where a kernel's memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reach {
@@ -141,10 +148,16 @@ fn by_tiles(request: &Request, wide: bool, sizes: &Sizes) -> Option<Choice> {
     let suits_boxes = writes_on_device && request.nest.bytes() >= sizes.box_bytes;
     let boxes = || suits_boxes.then(|| boxes::choose(request, wide)).flatten();
     let Some(mut plane) = Plane::find(request).filter(|_| run < LONG_RUN) else {
-        // The ends of a shifted run are slow to write, and a box has none where runs touch.
+        // The ends of a run are slow to write, and a box has none where runs touch.
         let touch = request.nest.piece(Side::Destination) > run;
-        let is_short = run < SHIFTED_RUN * word || (touch && run < BROAD_EDGE);
-        return (word < EFFICIENT_WORD && is_short).then(boxes).flatten();
+        let is_ragged = touch && word < VECTOR && run < 2 * LONG_RUN;
+        let gains = if word < EFFICIENT_WORD {
+            is_ragged || run < SHIFTED_RUN * word
+        } else {
+            // The rows kernels work through every axis for each word.
+            is_ragged && run >= LONG_RUN && request.nest.axes.len() > 2
+        };
+        return gains.then(boxes).flatten().map(|(choice, _)| choice);
     };
     if let Some(choice) = shuffle::choose(&plane, wide) {
         return Some(choice);
@@ -154,7 +167,7 @@ fn by_tiles(request: &Request, wide: bool, sizes: &Sizes) -> Option<Choice> {
     let suits_words = word == run && word >= 8 && Side::BOTH.into_iter().all(is_broad);
     tile::of_vectors(&plane, Fit::Good, wide)
         .or_else(|| suits_words.then(|| tile::of_words(&plane, wide)).flatten())
-        .or_else(boxes)
+        .or_else(|| Some(boxes()?.0))
         .or_else(|| tile::of_vectors(&plane, Fit::Fair, wide))
         .or_else(|| tile::of_words(&plane, wide))
 }

@@ -2,13 +2,11 @@
 
 use restride_layout::Side;
 
-use super::Choice;
 use super::arguments::Divisor;
 use super::class::{Kind, TILE_THREADS};
 use super::plane::Plane;
+use super::{Choice, WARP};
 use crate::base::VECTOR;
-
-const WARP: usize = 32;
 
 /// Tiles serve more channels of large elements as well, without a class for each count.
 fn most_channels(element: usize) -> usize {

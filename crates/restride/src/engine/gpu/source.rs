@@ -7,8 +7,8 @@ use restride_layout::Scalar;
 use crate::base::operation::{self, Operation, scalar_code};
 use crate::engine::gpu::arguments::{GENERAL_AXES, IN_TURN_AXES, SPECIALISED_AXES};
 use crate::engine::gpu::class::{
-    BOX_RESIDENT, Class, EDGE_WORDS, Elements, Kind, LINK_LINE, MOST_PIECES, MOST_POSITIONS,
-    MOST_ROWS, RECORD_THREADS, RECORD_UNROLL, ROWS_UNROLL, Reading, SHIFTED_UNROLL, STRETCH,
+    BOX_RESIDENT, Class, EDGE_WORDS, Elements, Kind, LINK_LINE, MOST_PIECES, MOST_ROWS, MOST_STEPS,
+    RECORD_THREADS, RECORD_UNROLL, ROWS_UNROLL, Reading, SHIFTED_UNROLL, STEPS_AT_ONCE, STRETCH,
     box_loads, tile_words,
 };
 use crate::engine::packed::Member;
@@ -70,7 +70,8 @@ pub(crate) fn source(class: Class) -> String {
                 ("LOADS", box_loads(class.wide)),
                 ("RESIDENT", BOX_RESIDENT),
                 ("MOST_ROWS", MOST_ROWS),
-                ("MOST_POSITIONS", MOST_POSITIONS),
+                ("MOST_STEPS", MOST_STEPS),
+                ("STEPS_AT_ONCE", STEPS_AT_ONCE),
             ],
         ),
         Kind::Shuffle {

@@ -1,16 +1,19 @@
-//! Plans the box tile kernel: finds a box with long rows on both sides that fits shared memory.
+//! Plans the box tile kernel: how a box lies in shared memory, and the arguments that say so.
+
+mod reorder;
+mod search;
 
 use restride_layout::{Axis, AxisStep, Side};
 use smallvec::SmallVec;
 
-use super::arguments::{BoxEdge, BoxRows, BoxShape, SPECIALISED_AXES, Shape, SmallDivisor};
-use super::class::{Kind, MOST_POSITIONS, MOST_ROWS, TILE_THREADS, box_loads};
-use super::{Choice, SECTOR};
+use self::search::Candidate;
 use crate::base::VECTOR;
 use crate::engine::Request;
-
-/// The bytes that span all banks of shared memory.
-const BANKS: usize = 128;
+use crate::engine::gpu::arguments::{
+    BoxEdge, BoxRows, BoxShape, SPECIALISED_AXES, Shape, SmallDivisor,
+};
+use crate::engine::gpu::class::{Kind, TILE_THREADS, box_loads};
+use crate::engine::gpu::{BANKS, Choice, Cost, SECTOR};
 
 type PerAxis<T> = SmallVec<[T; SPECIALISED_AXES]>;
 
@@ -22,6 +25,8 @@ struct Space {
     chains: [PerAxis<usize>; 2],
     /// The room for each side in shared memory.
     vectors: usize,
+    /// Whether the destination starts on a vector, and so most likely on a sector.
+    is_aligned: bool,
 }
 
 /// One side of a box, as it lies in shared memory.
@@ -38,19 +43,18 @@ struct SharedRows {
     bytes: usize,
 }
 
-pub(super) fn choose(request: &Request, wide: bool) -> Option<Choice> {
+pub(super) fn choose(request: &Request, wide: bool) -> Option<(Choice, Cost)> {
     // Boxes that overlap rely on the destination's rows running forwards.
     let request = &request.normalised(Side::Destination);
     let space = Space::of(request, wide)?;
-    let mut edges = space.largest_box();
-    let overlap = space.overlap_rows(&mut edges);
+    let Candidate {
+        edges,
+        overlap,
+        time,
+    } = space.fastest_box()?;
     let sides = Side::BOTH.map(|side| space.staging(side, &edges));
-    let words: usize = edges.iter().product();
-    if sides[0].row_bytes < SECTOR || words < TILE_THREADS {
-        return None;
-    }
-    let (shape, boxed) = space.arguments(&edges, overlap, &sides, wide);
-    Some(Choice {
+    let (shape, boxed) = space.arguments(&edges, overlap, &sides, wide)?;
+    let choice = Choice {
         kind: Kind::BoxTile { word: space.word },
         block: TILE_THREADS,
         items_per_block: 1,
@@ -58,7 +62,8 @@ pub(super) fn choose(request: &Request, wide: bool) -> Option<Choice> {
             .map(|side| request.nest.offset(side) - sides[side as usize].first_word as isize),
         shape,
         boxed: Some(boxed),
-    })
+    };
+    Some((choice, (100.0 * time / request.nest.bytes() as f64) as Cost))
 }
 
 impl Space {
@@ -90,63 +95,9 @@ impl Space {
             word,
             chains: Side::BOTH.map(chain),
             vectors: TILE_THREADS * box_loads(wide),
+            is_aligned: request.word(Side::Destination, |_| false) == VECTOR,
             axes: axes.clone(),
         })
-    }
-
-    /// Lengthens the shorter rows, step by step. At most two axes end up cut: one for each side.
-    fn largest_box(&self) -> PerAxis<usize> {
-        let mut edges: PerAxis<_> = self.axes.iter().map(|_| 1).collect();
-        loop {
-            let [dst, src] = Side::BOTH.map(|side| self.staging(side, &edges));
-            let mut open = [dst.open_axis, src.open_axis];
-            // The ends of a row cost more to write than to read.
-            if 2 * src.row_bytes < dst.row_bytes {
-                open.reverse();
-            }
-            if open == [None; 2] {
-                open[0] = (0..edges.len())
-                    .find(|&at| edges[at] < self.axes[at].len && !self.axes[at].is_listed());
-            }
-            let grown = open.into_iter().flatten().map(|at| {
-                let (len, mut grown) = (self.axes[at].len, edges.clone());
-                // Equal parts, so that the last box has little to step back.
-                let parts = (len / (edges[at] + edges[at].div_ceil(8))).max(1);
-                grown[at] = len.div_ceil(parts);
-                grown
-            });
-            match { grown }.find(|grown| self.fits(grown)) {
-                Some(grown) => edges = grown,
-                None => break,
-            }
-        }
-        edges
-    }
-
-    /// The positions that boxes share along the destination's rows, so that they write whole
-    /// sectors; 0 if that would cost too much.
-    fn overlap_rows(&self, edges: &mut [usize]) -> usize {
-        let Some(at) = self.staging(Side::Destination, edges).open_axis else {
-            return 0;
-        };
-        let overlap = (SECTOR - self.word).div_ceil(self.axes[at].dst.stride as usize);
-        if 4 * overlap > edges[at] {
-            return 0;
-        }
-        let rest = self.axes[at].len - overlap;
-        edges[at] = rest.div_ceil(rest.div_ceil(edges[at] - overlap)) + overlap;
-        overlap
-    }
-
-    fn fits(&self, edges: &[usize]) -> bool {
-        let fits_side = |side| {
-            let staging = self.staging(side, edges);
-            staging.rows <= MOST_ROWS
-                && staging.rows * self.vectors_touched(&staging) <= self.vectors
-                && staging.bytes + VECTOR <= self.vectors * VECTOR
-        };
-        edges.iter().product::<usize>() / edges[longest(edges)] <= MOST_POSITIONS
-            && Side::BOTH.into_iter().all(fits_side)
     }
 
     fn vectors_touched(&self, staging: &SharedRows) -> usize {
@@ -202,7 +153,7 @@ impl Space {
         overlap: usize,
         sides: &[SharedRows; 2],
         wide: bool,
-    ) -> (Box<Shape>, Box<BoxShape>) {
+    ) -> Option<(Box<Shape>, Box<BoxShape>)> {
         let mut boxed: Box<BoxShape> = bytemuck::zeroed_box();
         let overlapped = sides[0].open_axis.filter(|_| overlap > 0);
         let pitch = |at: usize| edges[at] - if overlapped == Some(at) { overlap } else { 0 };
@@ -255,39 +206,30 @@ impl Space {
                 count: side.rows as u32,
                 bytes: side.row_bytes as u32,
                 edges: bits.map(|(bit, _)| 1 << bit).sum(),
-                first_word: side.first_word as u32,
+                unused: 0,
             };
         }
-        let longest = longest(edges);
-        let positions = edges.iter().product::<usize>() / edges[longest];
-        boxed.longest = inside.iter().take_while(|&&at| at != longest).count() as u32;
-        boxed.positions = positions as u32;
-        boxed.turns = SmallDivisor::new(turns(positions, edges[longest]));
+        boxed.src_reach = [0, sides[1].row_bytes as i64 - 1];
+        for &at in inside.iter().filter(|&&at| sides[1].crosses_rows[at]) {
+            let reach = (edges[at] - 1) as i64 * self.axes[at].src.stride as i64;
+            boxed.src_reach[usize::from(reach > 0)] += reach;
+        }
+        let in_shared = boxed.edges[..inside.len()]
+            .iter()
+            .map(|edge| reorder::Edge {
+                len: edge.len.value as usize,
+                strides: edge.shared_strides,
+            });
+        let first_word = sides.each_ref().map(|side| side.first_word as i32);
+        boxed.reorder = reorder::plan(&PerAxis::from_iter(in_shared), self.word, first_word)?;
         boxed.rank = inside.len() as u32;
         boxed.overlaps =
             (outside.iter().position(|&at| overlapped == Some(at))).map_or(0, |cut| 1 << cut);
-        (shape, boxed)
+        Some((shape, boxed))
     }
-}
-
-fn longest(edges: &[usize]) -> usize {
-    (0..edges.len()).max_by_key(|&at| edges[at]).unwrap_or(0)
 }
 
 /// Whether neighbouring rows at this pitch would start in the same banks.
 fn crowds_banks(pitch: usize) -> bool {
     (1..=4).any(|rows| (rows * pitch + 3) % BANKS < 7)
-}
-
-/// How many threads should share an edge of `len` words, of which a box has `positions`.
-fn turns(positions: usize, len: usize) -> usize {
-    /// Starting on an edge costs as much as moving this many words.
-    const START: usize = 4;
-    let cost =
-        |turns: usize| (positions * turns).div_ceil(TILE_THREADS) * (len.div_ceil(turns) + START);
-    // With fewer than four, a warp spans too many rows to miss every bank conflict.
-    let fewest = (len / 8).clamp(1, 4);
-    (fewest..=len.min(TILE_THREADS))
-        .min_by_key(|&turns| cost(turns))
-        .unwrap_or(1)
 }
