@@ -211,6 +211,24 @@ mod on_gpu {
         assert!(dsts.iter().all(|dst| dst.to_vec().unwrap() == expected));
     }
 
+    /// Over the link a kernel has few blocks, so each loops. One of the box kernel takes more boxes
+    /// here than it locates at a time.
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn blocks_that_take_many_tiles_are_exact() {
+        let mut machine = Machine::here().unwrap();
+        machine.sizes.link_blocks = 1;
+        machine.sizes.link_staging_bytes = usize::MAX;
+        machine.sizes.box_bytes = 1;
+        for (element, kind) in [(1, "VectorTile"), (3, "BoxTile"), (4, "SectorTile")] {
+            let mut case = transpose(element, [1101, 1001], 0, machine);
+            case.halves[1].memory = Memory::Pinned;
+            let class = class_of(&case, 1).unwrap();
+            assert!(format!("{:?}", class.kind).starts_with(kind), "{class}");
+            check(&case, blocking);
+        }
+    }
+
     /// Compilers can get one class wrong at one length, which random cases would rarely meet.
     #[test]
     #[ignore = "needs a GPU"]

@@ -80,7 +80,7 @@ mod on_gpu {
             "pipeline", "General",
         ],
         rows: Rows ["Rows", "ShiftedRows", "PulledRows"],
-        transposes: Transposes ["VectorTile", "WordTile"],
+        transposes: Transposes ["VectorTile", "SectorTile", "WordTile"],
         boxes: Boxes ["BoxTile"],
         channels: Channels ["Shuffle"],
         lists: Lists ["host", "device kernel", "link kernel", "pipeline"],

@@ -17,6 +17,21 @@ pub(crate) fn tile_words(word: usize) -> usize {
     16384 / word.max(4)
 }
 
+/// The elements that a sector tile writes along x and along y.
+pub(crate) fn sector_tile_edges(element: usize) -> [usize; 2] {
+    [256 / element, 64]
+}
+
+/// Blocks of a shifted tile that share a multiprocessor, if it has `rows` of the source. More would
+/// leave each thread too few registers for its loads.
+pub(crate) fn shifted_tile_resident(rows: usize, x_vectors: usize, wide: bool) -> usize {
+    match rows * x_vectors / TILE_THREADS {
+        5.. => 3,
+        _ if wide || rows > 128 => 4,
+        _ => 5,
+    }
+}
+
 /// The most rows that a side has in a box tile.
 pub(crate) const MOST_ROWS: usize = 256;
 /// The most words of a box that one thread reorders.
@@ -66,6 +81,9 @@ pub(crate) enum Kind {
         x_vectors: usize,
         y_vectors: usize,
         overlap: usize,
+    },
+    SectorTile {
+        element: usize,
     },
     WordTile {
         word: usize,
@@ -253,7 +271,10 @@ impl Class {
     pub fn family(self) -> &'static str {
         match self.kind {
             Kind::Rows { .. } | Kind::ShiftedRows | Kind::PulledRows { .. } => "rows",
-            Kind::VectorTile { .. } | Kind::WordTile { .. } | Kind::BoxTile { .. } => "tile",
+            Kind::VectorTile { .. }
+            | Kind::SectorTile { .. }
+            | Kind::WordTile { .. }
+            | Kind::BoxTile { .. } => "tile",
             Kind::Shuffle { .. } => "shuffle",
             Kind::Elements(_) => "elements",
             Kind::General => "general",
@@ -276,6 +297,7 @@ impl fmt::Display for Class {
         match self.kind {
             Kind::Rows { word } | Kind::WordTile { word } => write!(f, "{word}-byte words, "),
             Kind::PulledRows { word } => write!(f, "whole lines into {word}-byte words, "),
+            Kind::SectorTile { element } => write!(f, "{element}-byte words into whole sectors, "),
             Kind::BoxTile { word } => write!(f, "boxes of {word}-byte words, "),
             Kind::ShiftedRows | Kind::Runs => write!(f, "{}, ", access(true)),
             Kind::VectorTile {

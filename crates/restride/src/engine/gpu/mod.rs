@@ -21,7 +21,6 @@ use self::arguments::{BoxShape, CoefficientShape, Divisor, SPECIALISED_AXES, Sha
 pub(crate) use self::batch::Launches;
 use self::class::{Class, Kind, LINK_LINE, ROWS_UNROLL, Reading, SHIFTED_UNROLL};
 use self::plane::Plane;
-use self::tile::Fit;
 use crate::Memory;
 use crate::base::VECTOR;
 use crate::base::tuning::Sizes;
@@ -52,6 +51,8 @@ const WARP: usize = 32;
 
 /// A kernel's expected time, in percent of a dense copy's. It only serves to choose among kernels.
 type Cost = usize;
+/// No box tile is faster than this, so a tile that is as fast saves looking for one.
+const FASTEST_BOXES: Cost = 112;
 
 /// Where a kernel's memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,11 +166,18 @@ fn by_tiles(request: &Request, wide: bool, sizes: &Sizes) -> Option<Choice> {
     plane.fuse_axes();
     let is_broad = |side| plane.len(side) * run >= BROAD_EDGE;
     let suits_words = word == run && word >= 8 && Side::BOTH.into_iter().all(is_broad);
-    tile::of_vectors(&plane, Fit::Good, wide)
-        .or_else(|| suits_words.then(|| tile::of_words(&plane, wide)).flatten())
-        .or_else(|| Some(boxes()?.0))
-        .or_else(|| tile::of_vectors(&plane, Fit::Fair, wide))
-        .or_else(|| tile::of_words(&plane, wide))
+    let fastest = match tile::of_rows(&plane, wide) {
+        Some((choice, ..=FASTEST_BOXES)) => return Some(choice),
+        Some(tile) => [tile]
+            .into_iter()
+            .chain(boxes())
+            .min_by_key(|(_, cost)| *cost),
+        None if suits_words => {
+            return tile::of_words(&plane, wide).or_else(|| Some(boxes()?.0));
+        }
+        None => boxes(),
+    };
+    (fastest.map(|(choice, _)| choice)).or_else(|| tile::of_words(&plane, wide))
 }
 
 /// Whether so many of the destination's sectors are written in parts that it pays to fetch their

@@ -4,12 +4,13 @@ use std::fmt::Write;
 
 use restride_layout::Scalar;
 
+use crate::base::VECTOR;
 use crate::base::operation::{self, Operation, scalar_code};
 use crate::engine::gpu::arguments::{GENERAL_AXES, IN_TURN_AXES, SPECIALISED_AXES};
 use crate::engine::gpu::class::{
     BOX_RESIDENT, Class, EDGE_WORDS, Elements, Kind, LINK_LINE, MOST_PIECES, MOST_ROWS, MOST_STEPS,
     RECORD_THREADS, RECORD_UNROLL, ROWS_UNROLL, Reading, SHIFTED_UNROLL, STEPS_AT_ONCE, STRETCH,
-    box_loads, tile_words,
+    box_loads, sector_tile_edges, shifted_tile_resident, tile_words,
 };
 use crate::engine::packed::Member;
 
@@ -44,16 +45,40 @@ pub(crate) fn source(class: Class) -> String {
             element,
             x_vectors,
             y_vectors,
+            overlap: 0,
+        } => (
+            concat!(include_str!("tiles.cuh"), include_str!("vector_tile.cu")),
+            vec![
+                ("ELEMENT", element),
+                ("X_VECTORS", x_vectors),
+                ("Y_VECTORS", y_vectors),
+            ],
+        ),
+        Kind::VectorTile {
+            element,
+            x_vectors,
+            y_vectors,
             overlap,
         } => (
-            include_str!("vector_tile.cu"),
+            concat!(include_str!("tiles.cuh"), include_str!("shifted_tile.cu")),
             vec![
                 ("ELEMENT", element),
                 ("X_VECTORS", x_vectors),
                 ("Y_VECTORS", y_vectors),
                 ("OVERLAP", overlap),
+                (
+                    "RESIDENT",
+                    shifted_tile_resident(y_vectors * VECTOR / element, x_vectors, class.wide),
+                ),
             ],
         ),
+        Kind::SectorTile { element } => {
+            let [x, y] = sector_tile_edges(element);
+            (
+                concat!(include_str!("tiles.cuh"), include_str!("sector_tile.cu")),
+                vec![("ELEMENT", element), ("TILE_X", x), ("TILE_Y", y)],
+            )
+        }
         Kind::WordTile { word } => (
             include_str!("word_tile.cu"),
             // Each row of a tile may be padded by a word.

@@ -2,30 +2,41 @@
 
 use restride_layout::Side;
 
-use super::Choice;
 use super::arguments::{Divisor, Shape};
-use super::class::{EDGE_WORDS, Kind, TILE_THREADS, tile_words};
+use super::class::{EDGE_WORDS, Kind, TILE_THREADS, sector_tile_edges, tile_words};
 use super::plane::Plane;
+use super::{Choice, Cost, SECTOR};
 use crate::base::VECTOR;
 
 /// A plane of fewer words than this stays in the first-level cache under the rows kernel, and
 /// would leave most of a tile's threads idle.
 const SMALLEST_PLANE: usize = 512;
-/// In a row of this many vectors, writing whole sectors pays for the wider overlap.
-const LONG_ROW: usize = 96;
 
-/// How well a plane must fill a vector tile.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fit {
-    /// Well enough to beat a box tile.
-    Good,
-    /// Well enough to beat a word tile.
-    Fair,
+/// A tile that cuts a plane into `tiles` along x and y.
+struct Tiling {
+    kind: Kind,
+    tiles: [usize; 2],
+    cost: Cost,
 }
 
-pub(super) fn of_vectors(plane: &Plane, fit: Fit, wide: bool) -> Option<Choice> {
-    let (kind, tiles) = vector_tile(plane, fit)?;
-    Some(choice(plane, kind, plane.tile_shape(wide), tiles, wide))
+/// The fastest tile for a plane whose edges are contiguous, if it fills any well enough to beat a
+/// word tile.
+pub(super) fn of_rows(plane: &Plane, wide: bool) -> Option<(Choice, Cost)> {
+    if !plane.suits_vectors() {
+        return None;
+    }
+    let shifted = !Side::BOTH
+        .into_iter()
+        .all(|side| plane.is_aligned(side, &[side]));
+    let shapes = vector_tile_shapes(plane.element(), shifted).iter();
+    let vectors = shapes.filter_map(|shape| vector_tile(plane, shape));
+    let Tiling { kind, tiles, cost } = vectors
+        .chain(sector_tile(plane))
+        .min_by_key(|tiling| tiling.cost)?;
+    Some((
+        choice(plane, kind, plane.tile_shape(wide), tiles, wide),
+        cost,
+    ))
 }
 
 pub(super) fn of_words(plane: &Plane, wide: bool) -> Option<Choice> {
@@ -56,25 +67,42 @@ fn choice(
     }
 }
 
-/// Vectors along x, along y, and shared between tiles.
-type TileShape = (usize, usize, usize);
+/// Vectors along x, along y, and shared between tiles. Then its cost in two parts, fitted to times
+/// on an H200: one for the bytes that it moves, and one for those that it has room for.
+type TileShape = (usize, usize, usize, [Cost; 2]);
 
-/// The fastest come first.
 fn vector_tile_shapes(element: usize, shifted: bool) -> &'static [TileShape] {
+    const BROAD: [Cost; 2] = [60, 40];
+    // Narrow tiles make short accesses, so they must earn their place.
+    const NARROW: [Cost; 2] = [50, 62];
     match (element, shifted) {
-        (1, false) => &[(8, 8, 0), (2, 32, 0), (32, 2, 0)],
-        (1, true) => &[(4, 16, 2), (4, 16, 1), (8, 8, 1), (2, 32, 1)],
-        (2, false) => &[(8, 16, 0), (4, 32, 0), (32, 4, 0)],
-        (2, true) => &[(8, 16, 2), (8, 16, 1), (4, 32, 1)],
-        (4, false) => &[(16, 16, 0), (4, 64, 0), (64, 4, 0)],
-        (4, true) => &[(16, 16, 2), (16, 16, 1)],
-        (8, false) => &[(32, 16, 0)],
-        (8, true) => &[(16, 32, 1)],
+        (1, false) => &[
+            (8, 8, 0, [60, 50]),
+            (2, 32, 0, [65, 62]),
+            (32, 2, 0, [65, 62]),
+        ],
+        (1, true) => &[
+            (8, 16, 2, [25, 100]),
+            (8, 8, 1, [65, 75]),
+            (4, 16, 1, [50, 100]),
+            (2, 32, 1, [80, 100]),
+        ],
+        (2, false) => &[(8, 16, 0, BROAD), (4, 32, 0, NARROW), (32, 4, 0, NARROW)],
+        (2, true) => &[
+            (8, 16, 2, [45, 77]),
+            (8, 16, 1, [60, 65]),
+            (4, 32, 1, [70, 70]),
+        ],
+        (4, false) => &[(16, 16, 0, BROAD), (4, 64, 0, NARROW), (64, 4, 0, NARROW)],
+        (8, false) => &[(32, 16, 0, BROAD)],
+        // These serve elements that are too badly aligned for a sector tile.
+        (4, true) => &[(16, 16, 1, [60, 65])],
+        (8, true) => &[(16, 32, 1, [60, 65])],
         _ => &[],
     }
 }
 
-fn vector_kind(element: usize, (x_vectors, y_vectors, overlap): TileShape) -> Kind {
+fn vector_kind(element: usize, &(x_vectors, y_vectors, overlap, _): &TileShape) -> Kind {
     Kind::VectorTile {
         element,
         x_vectors,
@@ -83,37 +111,44 @@ fn vector_kind(element: usize, (x_vectors, y_vectors, overlap): TileShape) -> Ki
     }
 }
 
-/// The vector tile that the plane fills best, and how many it takes.
-fn vector_tile(plane: &Plane, fit: Fit) -> Option<(Kind, [usize; 2])> {
-    if !plane.suits_vectors() {
-        return None;
-    }
+/// The tiles that cover a plane if each writes `edges` bytes along x and y, and the first starts
+/// `lead` bytes early along y. With them comes the room that they have, in percent of the plane.
+fn cover(plane: &Plane, edges: [usize; 2], lead: usize) -> ([usize; 2], usize) {
+    let [y, x] = Side::BOTH.map(|side| plane.len(side) * plane.element());
+    let tiles = [x.div_ceil(edges[0]), (y + lead).div_ceil(edges[1])];
+    let share = |at: usize, bytes: usize| (tiles[at] * edges[at]) as f64 / bytes as f64;
+    (tiles, (100.0 * share(0, x) * share(1, y)).round() as usize)
+}
+
+fn vector_tile(plane: &Plane, shape: &TileShape) -> Option<Tiling> {
+    let (element, &(x, y, overlap, [moved, spare])) = (plane.element(), shape);
+    let (tiles, room) = cover(
+        plane,
+        [x * VECTOR, (y - overlap) * VECTOR],
+        overlap * VECTOR,
+    );
+    // This also keeps rows of less than a vector from the shifted tiles, which cannot write them.
+    let most_room = if element < 4 { 400 } else { 200 };
+    (room <= most_room).then(|| Tiling {
+        kind: vector_kind(element, shape),
+        tiles,
+        cost: moved + spare * room / 100,
+    })
+}
+
+fn sector_tile(plane: &Plane) -> Option<Tiling> {
     let element = plane.element();
-    let shifted = !Side::BOTH
-        .into_iter()
-        .all(|side| plane.is_aligned(side, &[side]));
-    let [y_len, x_len] = Side::BOTH.map(|side| (plane.len(side) * element).div_ceil(VECTOR));
-    let tiles =
-        |(x, y, overlap): TileShape| [x_len.div_ceil(x), (y_len + overlap).div_ceil(y - overlap)];
-    let covered =
-        |&shape: &TileShape| tiles(shape).iter().product::<usize>() * shape.0 * (shape.1 - shape.2);
-    let shapes = vector_tile_shapes(element, shifted).iter().copied();
-    let shapes = shapes.filter(|shape| shape.2 < 2 || y_len >= LONG_ROW);
-    // Narrow tiles make short accesses, so they must earn their place.
-    let fastest = shapes
-        .clone()
-        .next()
-        .filter(|shape| 3 * covered(shape) <= 4 * x_len * y_len);
-    let shape = fastest.or_else(|| shapes.min_by_key(covered))?;
-    let has_short_rows = shifted && (shape.0 < 4 || y_len < 8);
-    let most_waste = if fit == Fit::Fair && element < 4 {
-        4
-    } else {
-        2
-    };
-    let fits =
-        covered(&shape) <= most_waste * x_len * y_len && (fit == Fit::Fair || !has_short_rows);
-    fits.then(|| (vector_kind(element, shape), tiles(shape)))
+    let (tiles, room) = cover(
+        plane,
+        sector_tile_edges(element).map(|edge| edge * element),
+        SECTOR,
+    );
+    (element >= 4 && plane.request.common_word() == element && room <= 300).then(|| Tiling {
+        kind: Kind::SectorTile { element },
+        tiles,
+        // It has instructions to spare, so room that it leaves empty costs little at first.
+        cost: (56 * room / 100).max(110),
+    })
 }
 
 fn word_tile(plane: &Plane, shape: &mut Shape, wide: bool) -> Option<(Kind, [usize; 2])> {
@@ -140,7 +175,7 @@ fn word_tile(plane: &Plane, shape: &mut Shape, wide: bool) -> Option<(Kind, [usi
     ))
 }
 
-/// Every kind of vector tile and word tile.
+/// Every kind of vector, sector and word tile.
 #[cfg(test)]
 pub(super) fn all_kinds() -> impl Iterator<Item = Kind> {
     let classes = [1, 2, 4, 8]
@@ -148,7 +183,9 @@ pub(super) fn all_kinds() -> impl Iterator<Item = Kind> {
         .flat_map(|element| [(element, false), (element, true)]);
     let vector_tiles = classes.flat_map(|(element, shifted)| {
         let shapes = vector_tile_shapes(element, shifted).iter();
-        shapes.map(move |&shape| vector_kind(element, shape))
+        shapes.map(move |shape| vector_kind(element, shape))
     });
-    vector_tiles.chain([1, 2, 4, 8, 16].map(|word| Kind::WordTile { word }))
+    vector_tiles
+        .chain([4, 8].map(|element| Kind::SectorTile { element }))
+        .chain([1, 2, 4, 8, 16].map(|word| Kind::WordTile { word }))
 }

@@ -1,20 +1,11 @@
-// Tile, for elements that are contiguous along x in the source and along y in the destination:
-// a transpose through shared memory with 16-byte accesses on both sides.
+// Tile, for rows that start and end on 16-byte boundaries: a transpose through shared memory with
+// 16-byte accesses on both sides.
 //
-// The first x_rank axes fuse into x and the next y_rank into y, of x_len and y_len elements. An
-// item is one tile, and a plane has x_items by y_items of them.
-//
-// ELEMENT               bytes in an element
 // X_VECTORS, Y_VECTORS  vectors along each edge of a tile
-// OVERLAP               vectors that tiles share along y. With 0, rows start and end on 16-byte
-//                       boundaries. With 1 they need not, as each vector written can take from two
-//                       of the tile's. With 2, tiles also write whole sectors.
 
-constexpr int THREADS = 256;
 constexpr int PER_VECTOR = 16 / ELEMENT;
 constexpr int TILE_X = X_VECTORS * PER_VECTOR;
 constexpr int TILE_Y = Y_VECTORS * PER_VECTOR;
-constexpr int SHARED_ROWS = OVERLAP * PER_VECTOR;
 constexpr int LOADS = TILE_Y * X_VECTORS / THREADS;
 // Shared memory is read in cells of at least a bank's width, which hold several small elements.
 constexpr int CELL = ELEMENT < 4 ? 4 : ELEMENT;
@@ -22,13 +13,6 @@ constexpr int PER_CELL = CELL / ELEMENT;
 constexpr int STORES = LOADS / PER_CELL;
 static_assert(STORES * PER_CELL * THREADS == TILE_Y * X_VECTORS, "threads share a tile evenly");
 static_assert(TILE_X % 8 == 0, "the swizzle stays within the rows of one destination vector");
-static_assert(!OVERLAP || Y_VECTORS <= 32, "a destination row stays within a warp");
-
-#if OVERLAP
-typedef ShiftedLoad Load;
-#else
-typedef AlignedLoad Load;
-#endif
 
 // Swizzled, so that threads that read down a column meet different banks.
 INLINE int slot_of(int y, int x_vector) { return (y * X_VECTORS + x_vector) ^ (y / PER_VECTOR % 8); }
@@ -36,41 +20,33 @@ INLINE int slot_of(int y, int x_vector) { return (y * X_VECTORS + x_vector) ^ (y
 #define LAUNCH_BOUNDS THREADS
 
 INLINE void run(ARGUMENTS) {
-    __shared__ uint4 tile[TILE_Y * X_VECTORS];
+    __shared__ uint4 staged[TILE_Y * X_VECTORS];
     __shared__ Offset src_rows[TILE_Y], dst_rows[TILE_X];
-    const Offset x_len = (Offset)shape.x_len, y_len = (Offset)shape.y_len;
-    const u32 plane_rank = shape.x_rank + shape.y_rank;
 
     for (Count item = blocks.index; item < (Count)shape.items; item += blocks.count) {
-        Count rest = item, tile_column, tile_row;
-        split_tile(rest, tile_column, tile_row, shape);
-        const Offset x0 = (Offset)tile_column * TILE_X;
-        const Offset y0 = (Offset)tile_row * (TILE_Y - SHARED_ROWS) - SHARED_ROWS;
-        const Place plane = locate_one(rest, plane_rank, shape.rank, binding, shape);
+        const Tile<TILE_X, TILE_Y, 0> tile(item, binding, shape);
+        const int end_row = tile.end_row(shape);
 
         __syncthreads();
         for (int i = threadIdx.x; i < TILE_Y + TILE_X; i += THREADS) {
             if (i >= TILE_Y) {
-                dst_rows[i - TILE_Y] = locate_one(x0 + i - TILE_Y, 0, shape.x_rank, binding, shape).dst;
+                dst_rows[i - TILE_Y] = tile.dst_row(i - TILE_Y, binding, shape);
             } else {
-                Offset y = y0 + i < 0 ? 0 : y0 + i;
-                src_rows[i] = locate_one(y, shape.x_rank, plane_rank, binding, shape).src;
+                src_rows[i] = tile.src_row(i, binding, shape);
             }
         }
         __syncthreads();
 
-        Load loads[LOADS];
+        AlignedLoad loads[LOADS];
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             int y = (i * THREADS + threadIdx.x) / X_VECTORS, x_vector = threadIdx.x % X_VECTORS;
-            bool wanted = plane.valid && y0 + y >= 0 && y0 + y < y_len;
-            loads[i].start(binding.src + (plane.src + src_rows[y]), x0 * ELEMENT + x_vector * 16,
-                           x_len * ELEMENT, wanted, binding);
+            loads[i].start(binding.src + src_rows[y], x_vector * 16, tile.columns * ELEMENT, y < end_row, binding);
         }
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             int y = (i * THREADS + threadIdx.x) / X_VECTORS;
-            tile[slot_of(y, threadIdx.x % X_VECTORS)] = loads[i].value();
+            staged[slot_of(y, threadIdx.x % X_VECTORS)] = loads[i].value();
         }
         __syncthreads();
 
@@ -80,7 +56,7 @@ INLINE void run(ARGUMENTS) {
             u32 cells[4 * PER_CELL], columns[4 * PER_CELL];
 #pragma unroll
             for (int j = 0; j < PER_VECTOR; ++j) {
-                const u32* vector = (const u32*)&tile[slot_of(y_vector * PER_VECTOR + j, cell * CELL / 16)];
+                const u32* vector = (const u32*)&staged[slot_of(y_vector * PER_VECTOR + j, cell * CELL / 16)];
 #pragma unroll
                 for (int lane = 0; lane < CELL / 4; ++lane) {
                     cells[j * CELL / 4 + lane] = vector[cell * CELL / 4 % 4 + lane];
@@ -90,17 +66,8 @@ INLINE void run(ARGUMENTS) {
 #pragma unroll
             for (int j = 0; j < PER_CELL; ++j) {
                 int x = cell * PER_CELL + j;
-                u8* row = binding.dst + (plane.dst + dst_rows[x]);
-                Offset at = y0 * ELEMENT + y_vector * 16;
-                bool wanted = plane.valid && x0 + x < x_len;
-                uint4 own = from_lanes(columns + 4 * j);
-#if OVERLAP
-                uint4 next = from_next_thread(own);
-                const int first = OVERLAP == 2 ? (int)((u64)(row + (y0 * ELEMENT + 15)) >> 4 & 1) : 0;
-                if (wanted && (u32)(y_vector - first) < Y_VECTORS - OVERLAP) store_shifted(row, at, y_len * ELEMENT, own, next);
-#else
-                if (wanted && at < y_len * ELEMENT) *(uint4*)(row + at) = own;
-#endif
+                uint4* to = (uint4*)(binding.dst + (dst_rows[x] + y_vector * 16));
+                if (x < tile.columns && y_vector * PER_VECTOR < end_row) *to = from_lanes(columns + 4 * j);
             }
         }
     }
