@@ -28,6 +28,8 @@ use crate::engine::{Machine, Request};
 
 /// The bound that the rows and general kernels are compiled for.
 const LARGEST_BLOCK: usize = 512;
+/// The largest block that writes lone sectors.
+const SCATTERING_BLOCK: usize = 128;
 /// Kernels loop over what a grid of this size does not cover, in steps that fit 31 bits.
 const LARGEST_GRID: usize = (1 << 19) - 1;
 /// A run this long uses whole sectors, so a tile gains nothing.
@@ -193,6 +195,15 @@ fn has_partial_sectors(request: &Request, word: usize, longest_piece: usize) -> 
     piece <= longest_piece && !fills_sectors && (piece > word || 2 * pitch <= SECTOR)
 }
 
+/// Whether it writes lone sectors at one pitch. Memory takes those fastest from small blocks of
+/// narrow words, and with a single axis such words cost few instructions.
+fn scatters_sectors(request: &Request) -> bool {
+    let nest = &request.nest;
+    matches!(nest.axes[..], [axis] if !axis.is_listed() && axis.dst.stride.unsigned_abs() > SECTOR)
+        && nest.run == SECTOR
+        && request.common_word() == VECTOR
+}
+
 fn by_rows(
     request: &Request,
     reach: Reach,
@@ -201,7 +212,12 @@ fn by_rows(
     machine: &Machine,
 ) -> Choice {
     let (nest, sizes) = (&request.nest, &machine.sizes);
-    let word = request.common_word();
+    let scatters = reach == Reach::Device && !is_general && scatters_sectors(request);
+    let word = if scatters {
+        EFFICIENT_WORD
+    } else {
+        request.common_word()
+    };
     let shifts = match reach {
         Reach::Link => word <= sizes.link_shifted_word && nest.run >= SHIFTED_RUN * word,
         Reach::Device => {
@@ -240,6 +256,8 @@ fn by_rows(
         (reach == Reach::Device && has_partial_sectors(request, word, longest_piece)).into();
     let block = if reach == Reach::Link {
         LARGEST_BLOCK
+    } else if scatters {
+        sizes.rows_block.min(SCATTERING_BLOCK)
     } else {
         sizes.rows_block.min(LARGEST_BLOCK)
     };
