@@ -28,7 +28,7 @@ pub(crate) fn shifted_tile_resident(rows: usize, x_vectors: usize, wide: bool) -
     match rows * x_vectors / TILE_THREADS {
         5.. => 3,
         _ if wide || rows > 128 => 4,
-        _ => 5,
+        _ => 6,
     }
 }
 

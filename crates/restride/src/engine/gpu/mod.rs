@@ -28,8 +28,8 @@ use crate::engine::{Machine, Request};
 
 /// The bound that the rows and general kernels are compiled for.
 const LARGEST_BLOCK: usize = 512;
-/// The largest block that writes lone sectors.
-const SCATTERING_BLOCK: usize = 128;
+/// The largest block that scatters lone sectors, or gathers shifted rows.
+const SMALL_BLOCK: usize = 128;
 /// Kernels loop over what a grid of this size does not cover, in steps that fit 31 bits.
 const LARGEST_GRID: usize = (1 << 19) - 1;
 /// A run this long uses whole sectors, so a tile gains nothing.
@@ -53,8 +53,8 @@ const WARP: usize = 32;
 
 /// A kernel's expected time, in percent of a dense copy's. It only serves to choose among kernels.
 type Cost = usize;
-/// No box tile is faster than this, so a tile that is as fast saves looking for one.
-const FASTEST_BOXES: Cost = 112;
+/// A box tile seldom beats a tile of this cost, so none is looked for.
+const FAST_TILE: Cost = 120;
 
 /// Where a kernel's memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,12 +153,17 @@ fn by_tiles(request: &Request, wide: bool, sizes: &Sizes) -> Option<Choice> {
     let Some(mut plane) = Plane::find(request).filter(|_| run < LONG_RUN) else {
         // The ends of a run are slow to write, and a box has none where runs touch.
         let touch = request.nest.piece(Side::Destination) > run;
-        let is_ragged = touch && word < VECTOR && run < 2 * LONG_RUN;
+        // The rows kernels also work through every axis for each word.
+        let has_many_axes = request.nest.axes.len() > 2;
         let gains = if word < EFFICIENT_WORD {
-            is_ragged || run < SHIFTED_RUN * word
+            let longest = if has_many_axes {
+                BROAD_EDGE
+            } else {
+                2 * LONG_RUN
+            };
+            run < SHIFTED_RUN * word || (touch && run < longest)
         } else {
-            // The rows kernels work through every axis for each word.
-            is_ragged && run >= LONG_RUN && request.nest.axes.len() > 2
+            touch && has_many_axes && word < VECTOR && (LONG_RUN..2 * LONG_RUN).contains(&run)
         };
         return gains.then(boxes).flatten().map(|(choice, _)| choice);
     };
@@ -169,7 +174,7 @@ fn by_tiles(request: &Request, wide: bool, sizes: &Sizes) -> Option<Choice> {
     let is_broad = |side| plane.len(side) * run >= BROAD_EDGE;
     let suits_words = word == run && word >= 8 && Side::BOTH.into_iter().all(is_broad);
     let fastest = match tile::of_rows(&plane, wide) {
-        Some((choice, ..=FASTEST_BOXES)) => return Some(choice),
+        Some((choice, ..=FAST_TILE)) => return Some(choice),
         Some(tile) => [tile]
             .into_iter()
             .chain(boxes())
@@ -195,11 +200,13 @@ fn has_partial_sectors(request: &Request, word: usize, longest_piece: usize) -> 
     piece <= longest_piece && !fills_sectors && (piece > word || 2 * pitch <= SECTOR)
 }
 
-/// Whether it writes lone sectors at one pitch. Memory takes those fastest from small blocks of
+/// Whether it writes lone sectors a line or less apart. Memory takes those fastest from small blocks of
 /// narrow words, and with a single axis such words cost few instructions.
 fn scatters_sectors(request: &Request) -> bool {
     let nest = &request.nest;
-    matches!(nest.axes[..], [axis] if !axis.is_listed() && axis.dst.stride.unsigned_abs() > SECTOR)
+    let has_short_gaps =
+        |axis: Axis| (SECTOR + 1..=4 * SECTOR).contains(&axis.dst.stride.unsigned_abs());
+    matches!(nest.axes[..], [axis] if !axis.is_listed() && has_short_gaps(axis))
         && nest.run == SECTOR
         && request.common_word() == VECTOR
 }
@@ -218,10 +225,15 @@ fn by_rows(
     } else {
         request.common_word()
     };
+    let is_listed = nest.axes.iter().any(Axis::is_listed);
     let shifts = match reach {
         Reach::Link => word <= sizes.link_shifted_word && nest.run >= SHIFTED_RUN * word,
         Reach::Device => {
-            word <= sizes.shifted_word && nest.run >= SHIFTED_BYTES.min(SHIFTED_RUN * word)
+            // Rows that wait for an index, or for the sectors at their ends, gain from shifting
+            // even if their words are twice as wide.
+            let waits = is_listed || has_partial_sectors(request, word, 2 * BROAD_EDGE);
+            let widest = sizes.shifted_word << usize::from(waits);
+            word <= widest.min(VECTOR / 2) && nest.run >= SHIFTED_BYTES.min(SHIFTED_RUN * word)
         }
     };
     let pulls = request.end(Side::Source).memory == Memory::Pinned;
@@ -256,8 +268,8 @@ fn by_rows(
         (reach == Reach::Device && has_partial_sectors(request, word, longest_piece)).into();
     let block = if reach == Reach::Link {
         LARGEST_BLOCK
-    } else if scatters {
-        sizes.rows_block.min(SCATTERING_BLOCK)
+    } else if scatters || (kind == Kind::ShiftedRows && is_listed) {
+        sizes.rows_block.min(SMALL_BLOCK)
     } else {
         sizes.rows_block.min(LARGEST_BLOCK)
     };

@@ -47,7 +47,7 @@ pub(crate) fn source(class: Class) -> String {
             y_vectors,
             overlap: 0,
         } => (
-            concat!(include_str!("tiles.cuh"), include_str!("vector_tile.cu")),
+            include_str!("vector_tile.cu"),
             vec![
                 ("ELEMENT", element),
                 ("X_VECTORS", x_vectors),

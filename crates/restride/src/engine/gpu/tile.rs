@@ -72,32 +72,28 @@ fn choice(
 type TileShape = (usize, usize, usize, [Cost; 2]);
 
 fn vector_tile_shapes(element: usize, shifted: bool) -> &'static [TileShape] {
-    const BROAD: [Cost; 2] = [60, 40];
+    const BROAD: [Cost; 2] = [80, 25];
     // Narrow tiles make short accesses, so they must earn their place.
-    const NARROW: [Cost; 2] = [50, 62];
+    const NARROW: [Cost; 2] = [80, 35];
     match (element, shifted) {
         (1, false) => &[
-            (8, 8, 0, [60, 50]),
-            (2, 32, 0, [65, 62]),
-            (32, 2, 0, [65, 62]),
+            (8, 8, 0, [85, 25]),
+            (2, 32, 0, NARROW),
+            (32, 2, 0, [50, 65]),
         ],
         (1, true) => &[
-            (8, 16, 2, [25, 100]),
-            (8, 8, 1, [65, 75]),
-            (4, 16, 1, [50, 100]),
-            (2, 32, 1, [80, 100]),
+            (8, 16, 2, [18, 115]),
+            (8, 8, 1, [73, 71]),
+            (4, 16, 1, [35, 110]),
+            (2, 32, 1, [82, 80]),
         ],
         (2, false) => &[(8, 16, 0, BROAD), (4, 32, 0, NARROW), (32, 4, 0, NARROW)],
-        (2, true) => &[
-            (8, 16, 2, [45, 77]),
-            (8, 16, 1, [60, 65]),
-            (4, 32, 1, [70, 70]),
-        ],
+        (2, true) => &[(8, 16, 1, [54, 66]), (4, 32, 1, [60, 72])],
         (4, false) => &[(16, 16, 0, BROAD), (4, 64, 0, NARROW), (64, 4, 0, NARROW)],
         (8, false) => &[(32, 16, 0, BROAD)],
         // These serve elements that are too badly aligned for a sector tile.
-        (4, true) => &[(16, 16, 1, [60, 65])],
-        (8, true) => &[(16, 32, 1, [60, 65])],
+        (4, true) => &[(16, 16, 1, [75, 45])],
+        (8, true) => &[(16, 32, 1, [60, 55])],
         _ => &[],
     }
 }
@@ -147,7 +143,7 @@ fn sector_tile(plane: &Plane) -> Option<Tiling> {
         kind: Kind::SectorTile { element },
         tiles,
         // It has instructions to spare, so room that it leaves empty costs little at first.
-        cost: (56 * room / 100).max(110),
+        cost: (48 * room / 100).max(110),
     })
 }
 

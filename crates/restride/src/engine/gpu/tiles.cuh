@@ -1,5 +1,5 @@
-// What the tiles share whose elements are contiguous along x in the source, and along y in the
-// destination.
+// What the shifted tile and the sector tile share. Their elements are contiguous along x in the
+// source, and along y in the destination.
 //
 // The first x_rank axes fuse into x and the next y_rank into y, of x_len and y_len elements. An
 // item is one tile, and a plane has x_items by y_items of them.

@@ -1,8 +1,14 @@
-// Tile, for rows that start and end on 16-byte boundaries: a transpose through shared memory with
-// 16-byte accesses on both sides.
+// Tile, for elements that are contiguous along x in the source and along y in the destination:
+// a transpose through shared memory with 16-byte accesses on both sides. Rows start and end on
+// 16-byte boundaries.
 //
+// The first x_rank axes fuse into x and the next y_rank into y, of x_len and y_len elements. An
+// item is one tile, and a plane has x_items by y_items of them.
+//
+// ELEMENT               bytes in an element
 // X_VECTORS, Y_VECTORS  vectors along each edge of a tile
 
+constexpr int THREADS = 256;
 constexpr int PER_VECTOR = 16 / ELEMENT;
 constexpr int TILE_X = X_VECTORS * PER_VECTOR;
 constexpr int TILE_Y = Y_VECTORS * PER_VECTOR;
@@ -20,19 +26,25 @@ INLINE int slot_of(int y, int x_vector) { return (y * X_VECTORS + x_vector) ^ (y
 #define LAUNCH_BOUNDS THREADS
 
 INLINE void run(ARGUMENTS) {
-    __shared__ uint4 staged[TILE_Y * X_VECTORS];
+    __shared__ uint4 tile[TILE_Y * X_VECTORS];
     __shared__ Offset src_rows[TILE_Y], dst_rows[TILE_X];
+    const Offset x_len = (Offset)shape.x_len, y_len = (Offset)shape.y_len;
+    const u32 plane_rank = shape.x_rank + shape.y_rank;
 
     for (Count item = blocks.index; item < (Count)shape.items; item += blocks.count) {
-        const Tile<TILE_X, TILE_Y, 0> tile(item, binding, shape);
-        const int end_row = tile.end_row(shape);
+        Count rest = item, tile_column, tile_row;
+        split_tile(rest, tile_column, tile_row, shape);
+        const Offset x0 = (Offset)tile_column * TILE_X;
+        const Offset y0 = (Offset)tile_row * TILE_Y;
+        const Place plane = locate_one(rest, plane_rank, shape.rank, binding, shape);
 
         __syncthreads();
         for (int i = threadIdx.x; i < TILE_Y + TILE_X; i += THREADS) {
             if (i >= TILE_Y) {
-                dst_rows[i - TILE_Y] = tile.dst_row(i - TILE_Y, binding, shape);
+                dst_rows[i - TILE_Y] = locate_one(x0 + i - TILE_Y, 0, shape.x_rank, binding, shape).dst;
             } else {
-                src_rows[i] = tile.src_row(i, binding, shape);
+                Offset y = y0 + i < 0 ? 0 : y0 + i;
+                src_rows[i] = locate_one(y, shape.x_rank, plane_rank, binding, shape).src;
             }
         }
         __syncthreads();
@@ -41,12 +53,14 @@ INLINE void run(ARGUMENTS) {
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             int y = (i * THREADS + threadIdx.x) / X_VECTORS, x_vector = threadIdx.x % X_VECTORS;
-            loads[i].start(binding.src + src_rows[y], x_vector * 16, tile.columns * ELEMENT, y < end_row, binding);
+            bool wanted = plane.valid && y0 + y >= 0 && y0 + y < y_len;
+            loads[i].start(binding.src + (plane.src + src_rows[y]), x0 * ELEMENT + x_vector * 16,
+                           x_len * ELEMENT, wanted, binding);
         }
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             int y = (i * THREADS + threadIdx.x) / X_VECTORS;
-            staged[slot_of(y, threadIdx.x % X_VECTORS)] = loads[i].value();
+            tile[slot_of(y, threadIdx.x % X_VECTORS)] = loads[i].value();
         }
         __syncthreads();
 
@@ -56,7 +70,7 @@ INLINE void run(ARGUMENTS) {
             u32 cells[4 * PER_CELL], columns[4 * PER_CELL];
 #pragma unroll
             for (int j = 0; j < PER_VECTOR; ++j) {
-                const u32* vector = (const u32*)&staged[slot_of(y_vector * PER_VECTOR + j, cell * CELL / 16)];
+                const u32* vector = (const u32*)&tile[slot_of(y_vector * PER_VECTOR + j, cell * CELL / 16)];
 #pragma unroll
                 for (int lane = 0; lane < CELL / 4; ++lane) {
                     cells[j * CELL / 4 + lane] = vector[cell * CELL / 4 % 4 + lane];
@@ -66,8 +80,11 @@ INLINE void run(ARGUMENTS) {
 #pragma unroll
             for (int j = 0; j < PER_CELL; ++j) {
                 int x = cell * PER_CELL + j;
-                uint4* to = (uint4*)(binding.dst + (dst_rows[x] + y_vector * 16));
-                if (x < tile.columns && y_vector * PER_VECTOR < end_row) *to = from_lanes(columns + 4 * j);
+                u8* row = binding.dst + (plane.dst + dst_rows[x]);
+                Offset at = y0 * ELEMENT + y_vector * 16;
+                bool wanted = plane.valid && x0 + x < x_len;
+                uint4 own = from_lanes(columns + 4 * j);
+                if (wanted && at < y_len * ELEMENT) *(uint4*)(row + at) = own;
             }
         }
     }

@@ -53,7 +53,7 @@ pub(super) fn choose(request: &Request, wide: bool) -> Option<(Choice, Cost)> {
         time,
     } = space.fastest_box()?;
     let sides = Side::BOTH.map(|side| space.staging(side, &edges));
-    let (shape, boxed) = space.arguments(&edges, overlap, &sides, wide)?;
+    let (shape, boxed, conflicts) = space.arguments(&edges, overlap, &sides, wide)?;
     let choice = Choice {
         kind: Kind::BoxTile { word: space.word },
         block: TILE_THREADS,
@@ -63,7 +63,9 @@ pub(super) fn choose(request: &Request, wide: bool) -> Option<(Choice, Cost)> {
         shape,
         boxed: Some(boxed),
     };
-    Some((choice, (100.0 * time / request.nest.bytes() as f64) as Cost))
+    // These factors were fitted on an H200. A wider word has fewer steps for its conflicts to slow.
+    let cost = 104.0 * time / request.nest.bytes() as f64 + 13.0 * conflicts / space.word as f64;
+    Some((choice, cost as Cost))
 }
 
 impl Space {
@@ -147,13 +149,14 @@ impl Space {
         }
     }
 
+    /// They come with the bank conflicts that [`reorder::plan`] expects.
     fn arguments(
         &self,
         edges: &[usize],
         overlap: usize,
         sides: &[SharedRows; 2],
         wide: bool,
-    ) -> Option<(Box<Shape>, Box<BoxShape>)> {
+    ) -> Option<(Box<Shape>, Box<BoxShape>, f64)> {
         let mut boxed: Box<BoxShape> = bytemuck::zeroed_box();
         let overlapped = sides[0].open_axis.filter(|_| overlap > 0);
         let pitch = |at: usize| edges[at] - if overlapped == Some(at) { overlap } else { 0 };
@@ -221,11 +224,13 @@ impl Space {
                 strides: edge.shared_strides,
             });
         let first_word = sides.each_ref().map(|side| side.first_word as i32);
-        boxed.reorder = reorder::plan(&PerAxis::from_iter(in_shared), self.word, first_word)?;
+        let (reorder, conflicts) =
+            reorder::plan(&PerAxis::from_iter(in_shared), self.word, first_word)?;
+        boxed.reorder = reorder;
         boxed.rank = inside.len() as u32;
         boxed.overlaps =
             (outside.iter().position(|&at| overlapped == Some(at))).map_or(0, |cut| 1 << cut);
-        Some((shape, boxed))
+        Some((shape, boxed, conflicts))
     }
 }
 

@@ -14,6 +14,10 @@ use crate::engine::gpu::{BANKS, WARP};
 
 /// So many of the ways with the fewest instructions are checked for bank conflicts.
 const WAYS_CHECKED: usize = 12;
+/// The warps for which that is done.
+const SAMPLED_WARPS: [usize; 2] = [0, 3];
+/// The cycles of a step with no conflict: two for its load, and two for its store.
+const FEWEST_CYCLES: f64 = 4.0;
 
 /// An edge of a box in shared memory, of at least two words.
 #[derive(Clone, Copy)]
@@ -37,8 +41,9 @@ struct Spread {
     steps: usize,
 }
 
-/// `first_word` is where the box starts on each side. None if every way takes too many steps.
-pub(super) fn plan(edges: &[Edge], word: usize, first_word: [i32; 2]) -> Option<BoxReorder> {
+/// `first_word` is where the box starts on each side. The result comes with the cycles that bank
+/// conflicts add to a warp's step. It is none if every way takes too many steps.
+pub(super) fn plan(edges: &[Edge], word: usize, first_word: [i32; 2]) -> Option<(BoxReorder, f64)> {
     let mut spreads = spreads(edges);
     spreads.sort_by_key(Spread::work);
     let (spread, spanned) = (spreads.iter().take(WAYS_CHECKED))
@@ -63,7 +68,8 @@ pub(super) fn plan(edges: &[Edge], word: usize, first_word: [i32; 2]) -> Option<
         let rest = offsets(&stepped, number / parts);
         *step = [0, 1].map(|side| first_word[side] + along * cut.strides[side] + rest[side]);
     }
-    Some(reorder)
+    let conflicts = cycles(&spanned, word) as f64 / SAMPLED_WARPS.len() as f64 - FEWEST_CYCLES;
+    Some((reorder, conflicts))
 }
 
 fn spreads(edges: &[Edge]) -> Vec<Spread> {
@@ -137,7 +143,6 @@ fn offsets(edges: &[Edge], number: usize) -> [i32; 2] {
 /// The cycles that a step takes, summed over a sample of the warps: one for each load and store,
 /// and one for each different word that its busiest bank serves.
 fn cycles(spanned: &[Edge], word: usize) -> usize {
-    const SAMPLED_WARPS: [usize; 2] = [0, 3];
     let bank_bits = word.max(4).ilog2();
     let last_bank = (BANKS >> bank_bits) - 1;
     let of_warp = |warp: usize| {
@@ -177,7 +182,7 @@ mod tests {
                 len: lens[at],
                 strides: [product(&lens[..at]), -product(&lens[at + 1..])],
             }));
-            let reorder = plan(&edges, 1, [0, 0]).unwrap();
+            let (reorder, _) = plan(&edges, 1, [0, 0]).unwrap();
             let spanned = reorder.edges[..reorder.rank as usize].iter();
             let spanned = Vec::from_iter(spanned.map(|edge| Edge {
                 len: edge.len.value as usize,
