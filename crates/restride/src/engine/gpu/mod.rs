@@ -21,7 +21,6 @@ use self::arguments::{BoxShape, CoefficientShape, Divisor, SPECIALISED_AXES, Sha
 pub(crate) use self::batch::Launches;
 use self::class::{Class, Kind, LINK_LINE, ROWS_UNROLL, Reading, SHIFTED_UNROLL};
 use self::plane::Plane;
-use self::tile::Fit;
 use crate::Memory;
 use crate::base::VECTOR;
 use crate::base::tuning::Sizes;
@@ -29,6 +28,8 @@ use crate::engine::{Machine, Request};
 
 /// The bound that the rows and general kernels are compiled for.
 const LARGEST_BLOCK: usize = 512;
+/// The largest block that scatters lone sectors, or gathers shifted rows.
+const SMALL_BLOCK: usize = 128;
 /// Kernels loop over what a grid of this size does not cover, in steps that fit 31 bits.
 const LARGEST_GRID: usize = (1 << 19) - 1;
 /// A run this long uses whole sectors, so a tile gains nothing.
@@ -37,12 +38,23 @@ const LONG_RUN: usize = 64;
 const BROAD_EDGE: usize = 256;
 /// A run of this many narrow words is worth shifting into vectors.
 const SHIFTED_RUN: usize = 32;
+/// So is one of this many bytes within a GPU, whatever its words.
+const SHIFTED_BYTES: usize = 96;
 /// From this length on, a run in pinned memory gains from being read in whole lines.
 const PULLED_RUN: usize = 512;
 /// Narrower words leave most of each access unused.
 pub(crate) const EFFICIENT_WORD: usize = 4;
 /// The unit in which a GPU reads and writes its memory.
 pub(crate) const SECTOR: usize = 32;
+
+/// The bytes that span all banks of shared memory.
+const BANKS: usize = 128;
+const WARP: usize = 32;
+
+/// A kernel's expected time, in percent of a dense copy's. It only serves to choose among kernels.
+type Cost = usize;
+/// A box tile seldom beats a tile of this cost, so none is looked for.
+const FAST_TILE: Cost = 120;
 
 /// Where a kernel's memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,10 +151,21 @@ fn by_tiles(request: &Request, wide: bool, sizes: &Sizes) -> Option<Choice> {
     let suits_boxes = writes_on_device && request.nest.bytes() >= sizes.box_bytes;
     let boxes = || suits_boxes.then(|| boxes::choose(request, wide)).flatten();
     let Some(mut plane) = Plane::find(request).filter(|_| run < LONG_RUN) else {
-        // The ends of a shifted run are slow to write, and a box has none where runs touch.
+        // The ends of a run are slow to write, and a box has none where runs touch.
         let touch = request.nest.piece(Side::Destination) > run;
-        let is_short = run < SHIFTED_RUN * word || (touch && run < BROAD_EDGE);
-        return (word < EFFICIENT_WORD && is_short).then(boxes).flatten();
+        // The rows kernels also work through every axis for each word.
+        let has_many_axes = request.nest.axes.len() > 2;
+        let gains = if word < EFFICIENT_WORD {
+            let longest = if has_many_axes {
+                BROAD_EDGE
+            } else {
+                2 * LONG_RUN
+            };
+            run < SHIFTED_RUN * word || (touch && run < longest)
+        } else {
+            touch && has_many_axes && word < VECTOR && (LONG_RUN..2 * LONG_RUN).contains(&run)
+        };
+        return gains.then(boxes).flatten().map(|(choice, _)| choice);
     };
     if let Some(choice) = shuffle::choose(&plane, wide) {
         return Some(choice);
@@ -150,11 +173,18 @@ fn by_tiles(request: &Request, wide: bool, sizes: &Sizes) -> Option<Choice> {
     plane.fuse_axes();
     let is_broad = |side| plane.len(side) * run >= BROAD_EDGE;
     let suits_words = word == run && word >= 8 && Side::BOTH.into_iter().all(is_broad);
-    tile::of_vectors(&plane, Fit::Good, wide)
-        .or_else(|| suits_words.then(|| tile::of_words(&plane, wide)).flatten())
-        .or_else(boxes)
-        .or_else(|| tile::of_vectors(&plane, Fit::Fair, wide))
-        .or_else(|| tile::of_words(&plane, wide))
+    let fastest = match tile::of_rows(&plane, wide) {
+        Some((choice, ..=FAST_TILE)) => return Some(choice),
+        Some(tile) => [tile]
+            .into_iter()
+            .chain(boxes())
+            .min_by_key(|(_, cost)| *cost),
+        None if suits_words => {
+            return tile::of_words(&plane, wide).or_else(|| Some(boxes()?.0));
+        }
+        None => boxes(),
+    };
+    (fastest.map(|(choice, _)| choice)).or_else(|| tile::of_words(&plane, wide))
 }
 
 /// Whether so many of the destination's sectors are written in parts that it pays to fetch their
@@ -170,6 +200,17 @@ fn has_partial_sectors(request: &Request, word: usize, longest_piece: usize) -> 
     piece <= longest_piece && !fills_sectors && (piece > word || 2 * pitch <= SECTOR)
 }
 
+/// Whether it writes lone sectors a line or less apart. Memory takes those fastest from small blocks of
+/// narrow words, and with a single axis such words cost few instructions.
+fn scatters_sectors(request: &Request) -> bool {
+    let nest = &request.nest;
+    let has_short_gaps =
+        |axis: Axis| (SECTOR + 1..=4 * SECTOR).contains(&axis.dst.stride.unsigned_abs());
+    matches!(nest.axes[..], [axis] if !axis.is_listed() && has_short_gaps(axis))
+        && nest.run == SECTOR
+        && request.common_word() == VECTOR
+}
+
 fn by_rows(
     request: &Request,
     reach: Reach,
@@ -178,11 +219,22 @@ fn by_rows(
     machine: &Machine,
 ) -> Choice {
     let (nest, sizes) = (&request.nest, &machine.sizes);
-    let word = request.common_word();
-    let widest_shifted = if reach == Reach::Link {
-        sizes.link_shifted_word
+    let scatters = reach == Reach::Device && !is_general && scatters_sectors(request);
+    let word = if scatters {
+        EFFICIENT_WORD
     } else {
-        sizes.shifted_word
+        request.common_word()
+    };
+    let is_listed = nest.axes.iter().any(Axis::is_listed);
+    let shifts = match reach {
+        Reach::Link => word <= sizes.link_shifted_word && nest.run >= SHIFTED_RUN * word,
+        Reach::Device => {
+            // Rows that wait for an index, or for the sectors at their ends, gain from shifting
+            // even if their words are twice as wide.
+            let waits = is_listed || has_partial_sectors(request, word, 2 * BROAD_EDGE);
+            let widest = sizes.shifted_word << usize::from(waits);
+            word <= widest.min(VECTOR / 2) && nest.run >= SHIFTED_BYTES.min(SHIFTED_RUN * word)
+        }
     };
     let pulls = request.end(Side::Source).memory == Memory::Pinned;
     let (kind, x_items, per_thread) = if is_general {
@@ -195,7 +247,7 @@ fn by_rows(
             lines * LINK_LINE / VECTOR,
             ROWS_UNROLL,
         )
-    } else if word <= widest_shifted && nest.run >= SHIFTED_RUN * word {
+    } else if shifts {
         let head = VECTOR - request.word(Side::Destination, |_| true);
         (
             Kind::ShiftedRows,
@@ -216,6 +268,8 @@ fn by_rows(
         (reach == Reach::Device && has_partial_sectors(request, word, longest_piece)).into();
     let block = if reach == Reach::Link {
         LARGEST_BLOCK
+    } else if scatters || (kind == Kind::ShiftedRows && is_listed) {
+        sizes.rows_block.min(SMALL_BLOCK)
     } else {
         sizes.rows_block.min(LARGEST_BLOCK)
     };

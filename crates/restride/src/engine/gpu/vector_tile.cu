@@ -1,20 +1,17 @@
 // Tile, for elements that are contiguous along x in the source and along y in the destination:
-// a transpose through shared memory with 16-byte accesses on both sides.
+// a transpose through shared memory with 16-byte accesses on both sides. Rows start and end on
+// 16-byte boundaries.
 //
 // The first x_rank axes fuse into x and the next y_rank into y, of x_len and y_len elements. An
 // item is one tile, and a plane has x_items by y_items of them.
 //
 // ELEMENT               bytes in an element
 // X_VECTORS, Y_VECTORS  vectors along each edge of a tile
-// OVERLAP               vectors that tiles share along y. With 0, rows start and end on 16-byte
-//                       boundaries. With 1 they need not, as each vector written can take from two
-//                       of the tile's. With 2, tiles also write whole sectors.
 
 constexpr int THREADS = 256;
 constexpr int PER_VECTOR = 16 / ELEMENT;
 constexpr int TILE_X = X_VECTORS * PER_VECTOR;
 constexpr int TILE_Y = Y_VECTORS * PER_VECTOR;
-constexpr int SHARED_ROWS = OVERLAP * PER_VECTOR;
 constexpr int LOADS = TILE_Y * X_VECTORS / THREADS;
 // Shared memory is read in cells of at least a bank's width, which hold several small elements.
 constexpr int CELL = ELEMENT < 4 ? 4 : ELEMENT;
@@ -22,13 +19,6 @@ constexpr int PER_CELL = CELL / ELEMENT;
 constexpr int STORES = LOADS / PER_CELL;
 static_assert(STORES * PER_CELL * THREADS == TILE_Y * X_VECTORS, "threads share a tile evenly");
 static_assert(TILE_X % 8 == 0, "the swizzle stays within the rows of one destination vector");
-static_assert(!OVERLAP || Y_VECTORS <= 32, "a destination row stays within a warp");
-
-#if OVERLAP
-typedef ShiftedLoad Load;
-#else
-typedef AlignedLoad Load;
-#endif
 
 // Swizzled, so that threads that read down a column meet different banks.
 INLINE int slot_of(int y, int x_vector) { return (y * X_VECTORS + x_vector) ^ (y / PER_VECTOR % 8); }
@@ -45,7 +35,7 @@ INLINE void run(ARGUMENTS) {
         Count rest = item, tile_column, tile_row;
         split_tile(rest, tile_column, tile_row, shape);
         const Offset x0 = (Offset)tile_column * TILE_X;
-        const Offset y0 = (Offset)tile_row * (TILE_Y - SHARED_ROWS) - SHARED_ROWS;
+        const Offset y0 = (Offset)tile_row * TILE_Y;
         const Place plane = locate_one(rest, plane_rank, shape.rank, binding, shape);
 
         __syncthreads();
@@ -59,7 +49,7 @@ INLINE void run(ARGUMENTS) {
         }
         __syncthreads();
 
-        Load loads[LOADS];
+        AlignedLoad loads[LOADS];
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             int y = (i * THREADS + threadIdx.x) / X_VECTORS, x_vector = threadIdx.x % X_VECTORS;
@@ -94,13 +84,7 @@ INLINE void run(ARGUMENTS) {
                 Offset at = y0 * ELEMENT + y_vector * 16;
                 bool wanted = plane.valid && x0 + x < x_len;
                 uint4 own = from_lanes(columns + 4 * j);
-#if OVERLAP
-                uint4 next = from_next_thread(own);
-                const int first = OVERLAP == 2 ? (int)((u64)(row + (y0 * ELEMENT + 15)) >> 4 & 1) : 0;
-                if (wanted && (u32)(y_vector - first) < Y_VECTORS - OVERLAP) store_shifted(row, at, y_len * ELEMENT, own, next);
-#else
                 if (wanted && at < y_len * ELEMENT) *(uint4*)(row + at) = own;
-#endif
             }
         }
     }
