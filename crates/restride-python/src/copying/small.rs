@@ -76,7 +76,8 @@ impl<'py> Gathered<'py> {
             false => hold(&mut self.held, array)?,
         }
         let lacks_storages = self.has_gpu && !self.holds_storages;
-        (!lacks_storages && !(is_written && to.is_read_only)).then_some(())
+        let is_refused = is_written && to.is_read_only;
+        (!lacks_storages && !is_refused).then_some(())
     }
 
     /// Adds a copy, whose source broadcasts.
