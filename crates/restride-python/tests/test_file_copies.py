@@ -184,7 +184,7 @@ def test_slots_leave_room_for_staging_under_any_cap(gpu, tmp_path):
         restride.configure(threads=4)
         rows = np.random.default_rng(0).integers(0, 255, (128, 1 << 14), "u1")
         there = restride.to({{f"t{{at}}": restride.Array(it) for at, it in enumerate(rows)}}, 0)
-        for kibibytes in 1024, 2100, 4200, 5200:
+        for kibibytes in [1024, 2100, 4200, 5200] + [2100] * 10:
             restride.trim_pool("pinned")
             restride.set_pool_cap("pinned", kibibytes << 10)
             restride.save(there, path := "{tmp_path}/rows.safetensors")

@@ -6,7 +6,7 @@ use super::extent_at;
 use crate::base::file::PAGE;
 use crate::base::ledger::Ledger;
 use crate::base::operation::Operation;
-use crate::base::team::has_sibling_ranks;
+use crate::base::team::{has_sibling_ranks, thread_limit};
 use crate::describe::Extent;
 use crate::describe::coefficient::{Form, Storage, ValueArray, Values};
 use crate::describe::selection::Pattern;
@@ -56,7 +56,7 @@ impl Slot {
     pub fn pinned_together(count: usize, len: usize, gpu: u32) -> Result<Vec<Slot>> {
         // With few sizes, later copies find one in the cache.
         let bytes = count.next_power_of_two() * (len + MARGIN);
-        let Some(memory) = Slot::pinned(bytes, gpu)?.map(Arc::new) else {
+        let Some(memory) = Slot::pinned(bytes, 1, gpu)?.map(Arc::new) else {
             return Ok(Vec::new());
         };
         let slot = |number| Slot {
@@ -91,20 +91,29 @@ impl Slot {
 
     /// Pinned memory for a GPU's portions. Where that is short, pageable memory is only slower.
     fn allocate(bytes: usize, gpu: Option<u32>) -> Result<(Arc<Allocation>, Memory)> {
-        if let Some(pinned) = gpu.map_or(Ok(None), |gpu| Slot::pinned(bytes, gpu))? {
+        let pin = |gpu| Slot::pinned(bytes, 2 * thread_limit(), gpu);
+        if let Some(pinned) = gpu.map_or(Ok(None), pin)? {
             return Ok((pinned.into(), Memory::Pinned));
         }
         let pageable = Allocation::scratch(Memory::Pageable, bytes)?;
         Ok((pageable.into(), Memory::Pageable))
     }
 
-    /// Slots leave half of any cap, since the copies into and out of them may need staging too.
-    fn pinned(bytes: usize, gpu: u32) -> Result<Option<Allocation>> {
-        let (context, ledger) = (&Gpu::open(gpu)?.context, Ledger::of(Memory::Pinned));
-        let leaves_half = || ledger.cap().is_none_or(|cap| ledger.live.now() <= cap / 2);
+    /// One of up to `count` such allocations. Together they leave half of what any cap has free, since
+    /// the copies into and out of slots may need staging too. Merely trying would take that room
+    /// for a moment, in which another thread's copy could fail.
+    fn pinned(bytes: usize, count: usize, gpu: u32) -> Result<Option<Allocation>> {
+        let ledger = Ledger::of(Memory::Pinned);
+        let free = ledger
+            .cap()
+            .map(|cap| cap.saturating_sub(ledger.live.now()));
+        if free.is_some_and(|free| bytes > free / 2 / count) {
+            return Ok(None);
+        }
+        let context = &Gpu::open(gpu)?.context;
         match Allocation::scratch_in(context, Memory::Pinned, bytes, Shortage::Fail) {
             Err(Error::OutOfMemory { .. }) => Ok(None),
-            pinned => Ok(Some(pinned?).filter(|_| leaves_half())),
+            pinned => pinned.map(Some),
         }
     }
 }
