@@ -63,9 +63,9 @@ static NUMBERS: [Number; 23] = {
         Number("float64", 8, &["f8", "d"], Some(F64), Some(Tag::F64)),
         Number("complex64", 8, &["c8", "F"], Some(C64), Some(Tag::C64)),
         Number("complex128", 16, &["c16", "D"], Some(C128), None),
-        Number("float8_e4m3fn", 1, &[], None, Some(Tag::F8_E4M3)),
+        Number("float8_e4m3fn", 1, &[], Some(F8E4M3FN), Some(Tag::F8_E4M3)),
         Number("float8_e4m3fnuz", 1, &[], None, Some(Tag::F8_E4M3FNUZ)),
-        Number("float8_e5m2", 1, &[], None, Some(Tag::F8_E5M2)),
+        Number("float8_e5m2", 1, &[], Some(F8E5M2), Some(Tag::F8_E5M2)),
         Number("float8_e5m2fnuz", 1, &[], None, Some(Tag::F8_E5M2FNUZ)),
         Number("float8_e8m0fnu", 1, &[], None, Some(Tag::F8_E8M0)),
         Number("float4_e2m1fn_x2", 1, &[], None, Some(Tag::F4)),
@@ -194,6 +194,18 @@ impl PartialEq for Dtype {
         match self.number.zip(other.number) {
             Some((a, b)) => (a.0, self.is_swapped) == (b.0, other.is_swapped),
             None => self.descr.is_some() && self.descr == other.descr,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_number_of_the_library_has_its_own_dtype() {
+        for &scalar in Scalar::ALL.iter().filter(|&&it| it != Scalar::Byte) {
+            assert_eq!(Dtype::from(scalar).scalar(), Some(scalar));
         }
     }
 }

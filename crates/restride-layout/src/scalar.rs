@@ -45,7 +45,7 @@ pub enum Scalar {
     /// A byte with no arithmetic meaning.
     Byte = 15,
     /// A float of 8 bits, 3 of them fraction, that reaches 448 and has no infinity: `float8_e4m3fn`.
-    F8E4M3 = 16,
+    F8E4M3FN = 16,
     /// The upper half of an [`F16`](Scalar::F16): `float8_e5m2`.
     F8E5M2 = 17,
 }
@@ -57,7 +57,7 @@ impl Scalar {
         use Scalar::*;
         [
             Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128, Byte,
-            F8E4M3, F8E5M2,
+            F8E4M3FN, F8E5M2,
         ]
     };
 
@@ -73,7 +73,7 @@ impl Scalar {
     pub const fn size(self) -> usize {
         match self {
             Scalar::Bool | Scalar::U8 | Scalar::I8 | Scalar::Byte => 1,
-            Scalar::F8E4M3 | Scalar::F8E5M2 => 1,
+            Scalar::F8E4M3FN | Scalar::F8E5M2 => 1,
             Scalar::U16 | Scalar::I16 | Scalar::F16 | Scalar::BF16 => 2,
             Scalar::U32 | Scalar::I32 | Scalar::F32 => 4,
             Scalar::U64 | Scalar::I64 | Scalar::F64 | Scalar::C64 => 8,

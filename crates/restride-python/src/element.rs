@@ -63,7 +63,7 @@ static NAMED: LazyLock<Vec<Arc<Element>>> = LazyLock::new(|| {
         ("float8_e3m4", Code::FLOAT8_E3M4, 8, 1, None),
         ("float8_e4m3", Code::FLOAT8_E4M3, 8, 1, None),
         ("float8_e4m3b11fnuz", Code::FLOAT8_E4M3B11FNUZ, 8, 1, None),
-        ("float8_e4m3fn", Code::FLOAT8_E4M3FN, 8, 1, Some(F8E4M3)),
+        ("float8_e4m3fn", Code::FLOAT8_E4M3FN, 8, 1, Some(F8E4M3FN)),
         ("float8_e4m3fnuz", Code::FLOAT8_E4M3FNUZ, 8, 1, None),
         ("float8_e5m2", Code::FLOAT8_E5M2, 8, 1, Some(F8E5M2)),
         ("float8_e5m2fnuz", Code::FLOAT8_E5M2FNUZ, 8, 1, None),

@@ -1,6 +1,6 @@
 //! Each reduction of two scalars.
 
-use super::number::{BF16, F8E4M3, F8E5M2, F16, Float, Number};
+use super::number::{BF16, F8E4M3FN, F8E5M2, F16, Float, Number};
 
 /// A reduction, for one type that it fits. A complex number is its two parts.
 pub(super) trait Combine<T> {
@@ -79,4 +79,4 @@ macro_rules! by_way_of_f32 {
     )*};
 }
 
-by_way_of_f32!(F16, BF16, F8E4M3, F8E5M2);
+by_way_of_f32!(F16, BF16, F8E4M3FN, F8E5M2);

@@ -8,7 +8,7 @@ use super::combine::{
 };
 #[cfg(target_arch = "x86_64")]
 use super::f16c;
-use super::number::{BF16, Boolean, F8E4M3, F8E5M2, F16, Float, Number};
+use super::number::{BF16, Boolean, F8E4M3FN, F8E5M2, F16, Float, Number};
 use super::{Coefficients, Reduction, ScatterFn, SpanFn, is_float, span};
 
 /// Like a [`SpanFn`], with the contract of [`span::scale`].
@@ -101,7 +101,7 @@ fn of_reals<R: OfWords + Combine<f32> + Combine<f64>>(scalar: Scalar) -> Accumul
             span::scatter::<R, F16>,
         ),
         Scalar::BF16 => accumulating::<R, BF16>(),
-        Scalar::F8E4M3 => accumulating::<R, F8E4M3>(),
+        Scalar::F8E4M3FN => accumulating::<R, F8E4M3FN>(),
         Scalar::F8E5M2 => accumulating::<R, F8E5M2>(),
         Scalar::F32 => accumulating::<R, f32>(),
         Scalar::F64 => accumulating::<R, f64>(),
@@ -141,11 +141,11 @@ fn converters(to: Scalar, from: Scalar) -> Option<Loops> {
         (S::C64, S::C128) => converting::<[f32; 2], [f64; 2]>(),
         (S::C128, S::C64) => converting::<[f64; 2], [f32; 2]>(),
         (S::C64 | S::C128, _) => return None,
-        (S::F8E4M3, S::F32) => converting::<F8E4M3, f32>(),
-        (S::F8E4M3, S::F64) => converting::<F8E4M3, f64>(),
+        (S::F8E4M3FN, S::F32) => converting::<F8E4M3FN, f32>(),
+        (S::F8E4M3FN, S::F64) => converting::<F8E4M3FN, f64>(),
         (S::F8E5M2, S::F32) => converting::<F8E5M2, f32>(),
         (S::F8E5M2, S::F64) => converting::<F8E5M2, f64>(),
-        (S::F32, S::F8E4M3) => converting::<f32, F8E4M3>(),
+        (S::F32, S::F8E4M3FN) => converting::<f32, F8E4M3FN>(),
         (S::F32, S::F8E5M2) => converting::<f32, F8E5M2>(),
         (S::BF16, S::F16) => widening::<BF16>(),
         (S::F32, S::F16) => widening::<f32>(),

@@ -7,7 +7,7 @@
 //! - A NaN result has every bit set but the sign. Only a conversion of a type to itself, which is
 //!   a plain copy or a swap of bytes, keeps a NaN's bits.
 //! - An integer wraps into a narrower one. A float truncates to an integer and saturates at the ends
-//!   of its range, and NaN gives 0. What is too large for `F8E4M3`, which has no infinity, gives NaN.
+//!   of its range, and NaN gives 0. What is too large for `F8E4M3FN`, which has no infinity, gives NaN.
 //! - Scaling rounds the product and then the sum to the [working type](Conversion::working), as two
 //!   array operations would.
 //! - A Boolean is 1 if its byte is anything but 0.
@@ -191,7 +191,7 @@ fn is_integer(scalar: Scalar) -> bool {
 
 fn is_float(scalar: Scalar) -> bool {
     use Scalar::*;
-    matches!(scalar, F8E4M3 | F8E5M2 | F16 | BF16 | F32 | F64)
+    matches!(scalar, F8E4M3FN | F8E5M2 | F16 | BF16 | F32 | F64)
 }
 
 pub(crate) fn is_complex(scalar: Scalar) -> bool {

@@ -14,7 +14,7 @@ pub(super) struct BF16(u16);
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct F8E4M3(u8);
+pub(super) struct F8E4M3FN(u8);
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -120,7 +120,7 @@ exact_in_f32! {
         (bits & 0x8000) << 16 | widened
     };
     F8E5M2 => |bits| F16((bits << 8) as u16).nearest_f32().to_bits();
-    F8E4M3 => |bits| {
+    F8E4M3FN => |bits| {
         let magnitude = bits & 0x7f;
         let subnormal = (magnitude as i32 as f32 / (1 << 9) as f32).to_bits();
         let normal = (magnitude << 20) + ((127 - 7) << 23);
@@ -207,12 +207,12 @@ impl Float for F8E5M2 {
     }
 }
 
-impl Float for F8E4M3 {
+impl Float for F8E4M3FN {
     #[inline(always)]
-    fn nearest(number: impl Number) -> F8E4M3 {
+    fn nearest(number: impl Number) -> F8E4M3FN {
         let odd = number.odd_f32();
         let magnitude = short_magnitude(odd, 3, 7);
         let bits = odd.to_bits() >> 24 & 0x80 | magnitude;
-        F8E4M3(if magnitude >= 0x7f { 0x7f } else { bits } as u8)
+        F8E4M3FN(if magnitude >= 0x7f { 0x7f } else { bits } as u8)
     }
 }

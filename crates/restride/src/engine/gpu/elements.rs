@@ -414,7 +414,7 @@ pub(super) fn sample_classes() -> impl Iterator<Item = Class> {
         accumulate(Min, F16, Contiguous),
         accumulate(Sum, U32, Strided),
         accumulate(Product, C128, Single),
-        convert(C64, F8E4M3, Contiguous),
+        convert(C64, F8E4M3FN, Contiguous),
     ];
     (0..)
         .zip(samples)

@@ -89,7 +89,7 @@ mod on_gpu {
         };
         [
             scaled(F16, U8),
-            scaled(F8E4M3, F32),
+            scaled(F8E4M3FN, F32),
             Conversion {
                 swapped: [true; 2],
                 ..scaled(I16, F64)

@@ -174,10 +174,10 @@ fn the_oracle_knows_the_hard_cases() {
         (U8, F32, 300_f32.to_bits().into(), 255),
         (I8, F32, f32::NEG_INFINITY.to_bits().into(), 0x80),
         (I8, I16, 0x1ff, 0xff),
-        (F8E4M3, U16, 464, 0x7e),
-        (F8E4M3, I16, -465_i16 as u16 as u128, 0x7f),
+        (F8E4M3FN, U16, 464, 0x7e),
+        (F8E4M3FN, I16, -465_i16 as u16 as u128, 0x7f),
         (F8E5M2, U16, 61440, 0x7c),
-        (F32, F8E4M3, 0x3c, 1.5_f32.to_bits().into()),
+        (F32, F8E4M3FN, 0x3c, 1.5_f32.to_bits().into()),
     ] {
         assert_eq!(oracle::convert(to, from, bits), expected);
     }

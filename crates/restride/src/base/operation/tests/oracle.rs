@@ -24,7 +24,7 @@ enum Value {
 /// The bits of a float type's exponent and of its fraction.
 pub fn format(scalar: Scalar) -> Option<(u32, u32)> {
     match scalar {
-        Scalar::F8E4M3 => Some((4, 3)),
+        Scalar::F8E4M3FN => Some((4, 3)),
         Scalar::F8E5M2 => Some((5, 2)),
         Scalar::F16 => Some((5, 10)),
         Scalar::BF16 => Some((8, 7)),
@@ -83,8 +83,9 @@ fn decode(scalar: Scalar, bits: u128) -> Value {
         (bits & !sign_bit(scalar)) >> fraction_bits,
         bits % (1 << fraction_bits),
     );
-    // `F8E4M3` keeps only its very last pattern for NaN.
-    let is_special = field + 1 == 1 << exponent_bits && (scalar != Scalar::F8E4M3 || fraction == 7);
+    // `F8E4M3FN` keeps only its very last pattern for NaN.
+    let is_special =
+        field + 1 == 1 << exponent_bits && (scalar != Scalar::F8E4M3FN || fraction == 7);
     match (is_special, fraction) {
         (true, 0) => Value::Infinite { negative },
         (true, _) => Value::Nan,
@@ -99,7 +100,7 @@ fn decode(scalar: Scalar, bits: u128) -> Value {
 fn round(scalar: Scalar, value: Value) -> u128 {
     let format @ (exponent_bits, fraction_bits) = format(scalar).unwrap();
     let infinity = match scalar {
-        Scalar::F8E4M3 => 0x7f,
+        Scalar::F8E4M3FN => 0x7f,
         _ => ((1 << exponent_bits) - 1) << fraction_bits,
     };
     let (negative, magnitude) = match value {
@@ -135,7 +136,7 @@ fn round(scalar: Scalar, value: Value) -> u128 {
             )
         }
     };
-    let is_nan = (scalar, magnitude) == (Scalar::F8E4M3, infinity);
+    let is_nan = (scalar, magnitude) == (Scalar::F8E4M3FN, infinity);
     magnitude | (u128::from(negative && !is_nan) * sign_bit(scalar))
 }
 
