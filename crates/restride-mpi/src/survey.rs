@@ -122,8 +122,6 @@ pub fn survey(base: usize, count: usize, layout: &Layout) -> Result<Stretches> {
 #[derive(Default)]
 struct Surveyor {
     found: Stretches,
-    /// The address after the latest bytes that were found on a GPU.
-    end_on_gpu: usize,
     /// The latest answers of the driver, which spare a list of short blocks many queries.
     host_page: Option<usize>,
     allocation: Option<Allocation>,
@@ -148,34 +146,18 @@ impl Surveyor {
     fn add(&mut self, bytes: usize, memory: Memory) {
         match self.found.last_mut() {
             Some((range, last)) if *last == memory => range.end += bytes,
-            _ => self.add_apart(bytes, memory),
+            _ => {
+                let start = self.found.last().map_or(0, |(range, _)| range.end);
+                self.found.push((start..start + bytes, memory));
+            }
         }
-    }
-
-    fn add_apart(&mut self, bytes: usize, memory: Memory) {
-        let start = self.found.last().map_or(0, |(range, _)| range.end);
-        self.found.push((start..start + bytes, memory));
-    }
-
-    /// Adds so many bytes, which lie among those addresses of one allocation.
-    ///
-    /// Allocations often touch. Bytes that run from one into the next must not become one copy of the
-    /// driver's, which would refuse it.
-    fn add_on_gpu(&mut self, bytes: usize, addresses: Range<usize>, allocation: &Allocation) {
-        match [self.end_on_gpu, allocation.addresses.start] == [addresses.start; 2] {
-            true => self.add_apart(bytes, allocation.memory),
-            false => self.add(bytes, allocation.memory),
-        }
-        self.end_on_gpu = addresses.end;
     }
 
     fn visit(&mut self, node: &Node, origin: usize) -> Result<()> {
         let lowest = origin.wrapping_add_signed(node.span().start);
         let end = lowest.saturating_add(node.span().len());
         match self.allocation_at(lowest)? {
-            Some(only) if end <= only.addresses.end => {
-                self.add_on_gpu(node.size(), lowest..end, &only);
-            }
+            Some(only) if end <= only.addresses.end => self.add(node.size(), only.memory),
             Some(_) if node.is_contiguous() => self.cut(lowest..end)?,
             None if node.is_contiguous() || (end - 1) / PAGE_BYTES == lowest / PAGE_BYTES => {
                 self.add(node.size(), Memory::Pageable);
@@ -191,7 +173,7 @@ impl Surveyor {
             let allocation = self.allocation_at(run.start)?.ok_or_else(runs_out)?;
             let part = run.start..run.end.min(allocation.addresses.end);
             run.start = part.end;
-            self.add_on_gpu(part.len(), part, &allocation);
+            self.add(part.len(), allocation.memory);
         }
         Ok(())
     }

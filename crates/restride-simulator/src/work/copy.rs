@@ -92,7 +92,16 @@ impl Copy {
                 INVALID_VALUE,
                 "a side is null, has been freed, or lies outside its allocation",
             )?;
-            allocation.map_or(Ok(()), |allocation| check_end(allocation, address, bytes))?;
+            let Some(allocation) = allocation else {
+                continue;
+            };
+            // A correct program may try a copy that runs on into the next allocation on a GPU.
+            let end = address + (allocation.bytes - allocation.offset_of(address)) as u64;
+            let has_neighbour = !allocation.is_on_host() && driver.memory.find(end).is_some();
+            if has_neighbour && bytes as u64 > end - address {
+                return Err(INVALID_VALUE.into());
+            }
+            check_end(allocation, address, bytes)?;
         }
         require(
             dst.abs_diff(src) >= bytes as u64,

@@ -47,6 +47,45 @@ mod on_gpu {
 
     const MIB: usize = 1 << 20;
 
+    /// A datatype whose members fill such allocations is one run. The simulator makes them touch
+    /// only if it is asked to.
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_run_may_span_allocations_that_touch() {
+        const EACH: usize = 4096;
+        crate::own_process::in_own_process_with(
+            &[("RESTRIDE_SIMULATOR_ALLOCATIONS_TOUCH", "1")],
+            || {
+                let _open = Buffer::<u8>::zeroed(GPU, 1).unwrap();
+                let driver = restride_cuda::driver().unwrap();
+                // SAFETY: the context has just been retained, and is never released.
+                let _current = unsafe { driver.enter(driver.retain_primary(0).unwrap()) }.unwrap();
+                let starts = [(); 16].map(|()| driver.alloc(EACH).unwrap() as usize);
+                let touch =
+                    |three: &&[usize]| three[1] == three[0] + EACH && three[2] == three[1] + EACH;
+                let first = starts.windows(3).find(touch).unwrap()[0];
+                let start = std::ptr::with_exposed_provenance_mut(first + 100);
+                let values = Vec::from_iter((0..3 * EACH - 200).map(byte_at));
+                for &memory in ALL_KINDS {
+                    let src = Buffer::from_slice(memory, &values).unwrap();
+                    let mut dst = Buffer::<u8>::zeroed(memory, values.len()).unwrap();
+                    // SAFETY: those bytes are allocated, and only these copies use them.
+                    unsafe {
+                        let whole = || RegionMut::from_raw_parts(start, values.len()).unwrap();
+                        copy(whole(), &vec![0_u8; values.len()]).unwrap();
+                        copy(whole(), &src).unwrap();
+                        copy(
+                            &mut dst,
+                            Region::from_raw_parts(start, values.len()).unwrap(),
+                        )
+                        .unwrap();
+                    }
+                    assert_eq!(dst.to_vec().unwrap(), values, "{memory}");
+                }
+            },
+        );
+    }
+
     #[test]
     #[ignore = "needs a GPU"]
     fn raw_pointers_are_classified_and_copied() {

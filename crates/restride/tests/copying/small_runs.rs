@@ -70,10 +70,10 @@ mod on_gpu {
 
     #[test]
     #[ignore = "needs a GPU"]
-    fn runs_that_fill_neighbouring_allocations_are_right_or_declined() {
+    fn runs_that_fill_neighbouring_allocations_go_as_one_transfer_too() {
         let runs = Vec::from_iter((0..48).map(|at| [(at / 16, at % 16 * 4096, 4096); 2]));
         for (to, from) in ROUTES {
-            are_taken(to, from, &runs);
+            assert!(are_taken(to, from, &runs));
         }
     }
 

@@ -6,11 +6,14 @@ use std::ptr;
 use restride_cuda as cuda;
 use restride_layout::{LIST_SLOTS, Side};
 
-use crate::Result;
 use crate::device::Gpu;
 use crate::engine::gpu::Launches;
 use crate::engine::packed::{GpuPass, Map};
 use crate::engine::{Binding, BoundCoefficient, BoundList, Engine, Step};
+use crate::{Error, Result};
+
+/// The driver's code for a copy that leaves its allocation, among other things.
+const INVALID_VALUE: i32 = 1;
 
 /// Mirrors `Binding` in `arguments.cuh`.
 #[repr(C)]
@@ -59,10 +62,10 @@ impl Gpu {
                 _ => None,
             };
             // SAFETY: as the caller promises, and the step's runs are apart.
-            let enqueue_run = |starts| unsafe {
+            let copy = |starts @ [to, from]: [usize; 2], len| unsafe {
                 match &receiver {
-                    Some(to) => (self.context).send(&to.context, starts, step.nest.run, stream),
-                    None => self.enqueue_run(starts, step.nest.run, host, stream),
+                    Some(gpu) => (self.context).send(&gpu.context, starts, len, stream),
+                    None => Ok(driver.copy_async(to as u64, from as u64, len, stream)?),
                 }
             };
             // A step of driver copies has no lists.
@@ -71,7 +74,7 @@ impl Gpu {
                 |to, from| {
                     let starts = [dst.wrapping_add_signed(to), src.wrapping_add_signed(from)];
                     if result.is_ok() {
-                        result = enqueue_run(starts);
+                        result = self.copy_run(starts, step.nest.run, host, copy);
                     }
                 },
             );
@@ -152,32 +155,36 @@ impl Gpu {
         })
     }
 
-    /// Enqueues a dense copy by the driver, which refuses one that spans two registrations of host
-    /// memory. So if side `host` is pinned, the copy is cut where each of those ends.
-    ///
-    /// # Safety
-    /// As for [`Gpu::enqueue`]. The runs at `starts` are valid and apart.
-    unsafe fn enqueue_run(
+    /// Hands a run to `copy`, which is the driver's and refuses one that spans two allocations or two
+    /// registrations of host memory. So if side `host` is pinned, the run is cut where each of those
+    /// ends. A GPU's allocations are asked about only after a refusal, since runs seldom span them.
+    fn copy_run(
         &self,
         starts: [usize; 2],
         bytes: usize,
         host: Option<Side>,
-        stream: cuda::Stream,
+        copy: impl Fn([usize; 2], usize) -> Result<()>,
     ) -> Result<()> {
-        let (driver, mut done) = (self.context.driver, 0);
+        let (mut asks, mut done) = (Side::BOTH.map(|side| Some(side) == host), 0);
         while done < bytes {
-            let addresses @ [to, from] = starts.map(|start| (start + done) as u64);
-            let mut len = bytes - done;
-            if let Some(address) = host.map(|side| addresses[side as usize])
-                && let Some(registration) = driver.pointer_info(address)?
-                // A range of one byte is what stands in for one that the driver did not state.
-                && registration.range.end - registration.range.start > 1
-            {
-                len = len.min((registration.range.end - address) as usize);
+            let (addresses, mut len) = (starts.map(|start| start + done), bytes - done);
+            for (address, _) in addresses.into_iter().zip(asks).filter(|(_, asks)| *asks) {
+                if let Some(found) = self.context.driver.pointer_info(address as u64)?
+                    // A range of one byte is what stands in for one that the driver did not state.
+                    && found.range.end - found.range.start > 1
+                {
+                    len = len.min(found.range.end as usize - address);
+                }
             }
-            // SAFETY: as the caller promises, and pinned bytes lie in one registration.
-            unsafe { driver.copy_async(to, from, len, stream) }?;
-            done += len;
+            match copy(addresses, len) {
+                Ok(()) => done += len,
+                Err(Error::Cuda(error))
+                    if error.code() == Some(INVALID_VALUE) && asks != [true; 2] =>
+                {
+                    asks = [true; 2];
+                }
+                failure => return failure,
+            }
         }
         Ok(())
     }

@@ -5,8 +5,6 @@
 
 use std::ops::Range;
 
-use restride_cuda::running_driver;
-
 use super::small_copies::{SmallCopies, is_pageable};
 use crate::describe::Extent;
 use crate::describe::transfer::Pair;
@@ -46,11 +44,6 @@ fn view_of<'a>(
     } else {
         // This declines managed memory, and that of a context in which our kernels do not run.
         (Extent::classified(lowest, 1).ok()?.memory == Some(memory)).then_some(())?;
-        // A regular layout may become a copy of the driver's, which must stay within one allocation.
-        let allocation = running_driver()?.pointer_info(lowest as u64).ok()??.range;
-        if end as u64 > allocation.end && selection.levels(Side::Source, 1).is_some() {
-            return None;
-        }
     }
     let extent = Extent::stated(memory, lowest, end - lowest);
     Some(Checked { extent, selection })
