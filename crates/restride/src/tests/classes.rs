@@ -111,6 +111,12 @@ mod on_gpu {
         let mut case = transpose(element, shape, offset, machine);
         if element == 528 && dice.one_in(2) {
             case.halves[1].memory = Memory::Pinned;
+        } else if dice.one_in(50) {
+            // Sectors that are scattered, one to each line.
+            case.shape = vec![shape[1]];
+            for (half, pitch) in case.halves.iter_mut().zip([128, 32]) {
+                half.layout = Strided::new(32, &case.shape, &[pitch], offset).unwrap();
+            }
         }
         case
     }

@@ -150,7 +150,9 @@ fn append_grid(copies: &[&(usize, Launch)], table: &mut Vec<u8>) -> Option<Share
     for (pair, launch) in copies {
         let blocks = match launch.class.kind {
             Kind::BoxTile { .. } => launch.grid.div_ceil(BOXES_PER_BLOCK),
-            Kind::Rows { .. } | Kind::ShiftedRows => launch.grid.div_ceil(ROUNDS_PER_BLOCK),
+            Kind::Rows { .. } | Kind::LoneSectors | Kind::ShiftedRows => {
+                launch.grid.div_ceil(ROUNDS_PER_BLOCK)
+            }
             _ => launch.grid,
         };
         // Kernels loop over what their blocks do not cover, so this bounds the list.

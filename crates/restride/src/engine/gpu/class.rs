@@ -4,6 +4,7 @@ use std::fmt;
 
 use restride_layout::Scalar;
 
+use super::EFFICIENT_WORD;
 use crate::base::VECTOR;
 use crate::base::operation::{Conversion, Operation};
 
@@ -72,6 +73,8 @@ pub(crate) enum Kind {
     Rows {
         word: usize,
     },
+    /// The rows kernel with a single narrow word for each thread.
+    LoneSectors,
     ShiftedRows,
     PulledRows {
         word: usize,
@@ -270,7 +273,9 @@ impl Class {
 
     pub fn family(self) -> &'static str {
         match self.kind {
-            Kind::Rows { .. } | Kind::ShiftedRows | Kind::PulledRows { .. } => "rows",
+            Kind::Rows { .. } | Kind::LoneSectors | Kind::ShiftedRows | Kind::PulledRows { .. } => {
+                "rows"
+            }
             Kind::VectorTile { .. }
             | Kind::SectorTile { .. }
             | Kind::WordTile { .. }
@@ -296,6 +301,7 @@ impl fmt::Display for Class {
         write!(f, "{} kernel (", self.family())?;
         match self.kind {
             Kind::Rows { word } | Kind::WordTile { word } => write!(f, "{word}-byte words, "),
+            Kind::LoneSectors => write!(f, "single {EFFICIENT_WORD}-byte words, "),
             Kind::PulledRows { word } => write!(f, "whole lines into {word}-byte words, "),
             Kind::SectorTile { element } => write!(f, "{element}-byte words into whole sectors, "),
             Kind::BoxTile { word } => write!(f, "boxes of {word}-byte words, "),

@@ -200,15 +200,16 @@ fn has_partial_sectors(request: &Request, word: usize, longest_piece: usize) -> 
     piece <= longest_piece && !fills_sectors && (piece > word || 2 * pitch <= SECTOR)
 }
 
-/// Whether it writes lone sectors a line or less apart. Memory takes those fastest from small blocks of
-/// narrow words, and with a single axis such words cost few instructions.
-fn scatters_sectors(request: &Request) -> bool {
-    let nest = &request.nest;
-    let has_short_gaps =
-        |axis: Axis| (SECTOR + 1..=4 * SECTOR).contains(&axis.dst.stride.unsigned_abs());
-    matches!(nest.axes[..], [axis] if !axis.is_listed() && has_short_gaps(axis))
-        && nest.run == SECTOR
-        && request.common_word() == VECTOR
+/// The pitch of its sectors, if it writes lone ones a line or less apart. Memory takes those fastest
+/// when few are in flight, so from narrow words, and with a single axis those cost few instructions.
+fn scattered_pitch(request: &Request) -> Option<usize> {
+    let [axis] = request.nest.axes[..] else {
+        return None;
+    };
+    let is_sectors =
+        !axis.is_listed() && request.nest.run == SECTOR && request.common_word() == VECTOR;
+    Some(axis.dst.stride.unsigned_abs())
+        .filter(|pitch| is_sectors && (SECTOR + 1..=4 * SECTOR).contains(pitch))
 }
 
 fn by_rows(
@@ -219,12 +220,8 @@ fn by_rows(
     machine: &Machine,
 ) -> Choice {
     let (nest, sizes) = (&request.nest, &machine.sizes);
-    let scatters = reach == Reach::Device && !is_general && scatters_sectors(request);
-    let word = if scatters {
-        EFFICIENT_WORD
-    } else {
-        request.common_word()
-    };
+    let pitch = scattered_pitch(request).filter(|_| reach == Reach::Device && !is_general);
+    let word = pitch.map_or_else(|| request.common_word(), |_| EFFICIENT_WORD);
     let is_listed = nest.axes.iter().any(Axis::is_listed);
     let shifts = match reach {
         Reach::Link => word <= sizes.link_shifted_word && nest.run >= SHIFTED_RUN * word,
@@ -239,6 +236,8 @@ fn by_rows(
     let pulls = request.end(Side::Source).memory == Memory::Pinned;
     let (kind, x_items, per_thread) = if is_general {
         (Kind::General, nest.run / word, 1)
+    } else if pitch == Some(4 * SECTOR) {
+        (Kind::LoneSectors, SECTOR / word, 1)
     } else if pulls && word < VECTOR && nest.run >= PULLED_RUN {
         let head = LINK_LINE - request.word(Side::Source, |_| true);
         let lines = (head + nest.run).div_ceil(LINK_LINE);
@@ -268,7 +267,9 @@ fn by_rows(
         (reach == Reach::Device && has_partial_sectors(request, word, longest_piece)).into();
     let block = if reach == Reach::Link {
         LARGEST_BLOCK
-    } else if scatters || (kind == Kind::ShiftedRows && is_listed) {
+    } else if kind == Kind::LoneSectors {
+        sizes.rows_block.min(2 * SMALL_BLOCK)
+    } else if pitch.is_some() || (kind == Kind::ShiftedRows && is_listed) {
         sizes.rows_block.min(SMALL_BLOCK)
     } else {
         sizes.rows_block.min(LARGEST_BLOCK)
@@ -290,7 +291,7 @@ pub(crate) fn all_classes() -> Vec<Class> {
         .map(|word| Kind::Rows { word })
         .into_iter()
         .chain([1, 2, 4, 8].map(|word| Kind::PulledRows { word }))
-        .chain([Kind::ShiftedRows]);
+        .chain([Kind::LoneSectors, Kind::ShiftedRows]);
     let boxes = [1, 2, 4, 8, 16].map(|word| Kind::BoxTile { word });
     let kinds = rows
         .chain(boxes)
@@ -317,6 +318,7 @@ pub(crate) fn all_classes() -> Vec<Class> {
         .filter(|class| match class.kind {
             // A batch stays within a GPU, so it pulls no rows over the link.
             Kind::Shuffle { channels: 3.., .. } | Kind::PulledRows { .. } => !class.batched,
+            Kind::LoneSectors => !class.listed,
             _ => true,
         })
         .chain(elements::sample_classes())

@@ -6,6 +6,7 @@ use restride_layout::Scalar;
 
 use crate::base::VECTOR;
 use crate::base::operation::{self, Operation, scalar_code};
+use crate::engine::gpu::EFFICIENT_WORD;
 use crate::engine::gpu::arguments::{GENERAL_AXES, IN_TURN_AXES, SPECIALISED_AXES};
 use crate::engine::gpu::class::{
     BOX_RESIDENT, Class, EDGE_WORDS, Elements, Kind, LINK_LINE, MOST_PIECES, MOST_ROWS, MOST_STEPS,
@@ -32,6 +33,10 @@ pub(crate) fn source(class: Class) -> String {
         Kind::Rows { word } => (
             include_str!("rows.cu"),
             vec![("WORD", word), ("UNROLL", ROWS_UNROLL)],
+        ),
+        Kind::LoneSectors => (
+            include_str!("rows.cu"),
+            vec![("WORD", EFFICIENT_WORD), ("UNROLL", 1)],
         ),
         Kind::ShiftedRows => (
             include_str!("shifted_rows.cu"),
