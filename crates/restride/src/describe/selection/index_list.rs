@@ -54,11 +54,7 @@ impl IndexList {
     /// [`Selection::indexed`](crate::Selection::indexed) give [`Error::OutOfMemory`].
     pub fn new<I: IndexType>(entries: &[I]) -> IndexList {
         let values = entries.iter().map(|&entry| widened(entry));
-        let (least, most) = values
-            .clone()
-            .fold((i64::MAX, i64::MIN), |(least, most), entry: i64| {
-                (least.min(entry), most.max(entry))
-            });
+        let (least, most) = extremes(entries);
         let values = if least >= i32::MIN.into() && most <= i32::MAX.into() {
             collected(values.map(|entry| entry as i32)).map(|values| Entries::Narrow(values.into()))
         } else {
@@ -224,6 +220,30 @@ impl IndexList {
     pub(crate) fn refuse_repeats(&self) -> Result<()> {
         (self.repeated()?).map_or(Ok(()), |index| Err(Error::RepeatedIndex { index }))
     }
+}
+
+/// The least entry and the greatest. With none, the first is above the second.
+fn extremes<I: IndexType>(entries: &[I]) -> (i64, i64) {
+    #[inline(always)]
+    fn find<I: IndexType>(entries: &[I]) -> (i64, i64) {
+        let values = entries.iter().map(|&entry| widened(entry));
+        values.fold((i64::MAX, i64::MIN), |(least, most), entry| {
+            (least.min(entry), most.max(entry))
+        })
+    }
+    // Older vectors cannot compare 64 bits, and this would be most of a snapshot's time.
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        /// # Safety
+        /// The CPU has AVX2.
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<I: IndexType>(entries: &[I]) -> (i64, i64) {
+            find(entries)
+        }
+        // SAFETY: the CPU has AVX2.
+        return unsafe { with_avx2(entries) };
+    }
+    find(entries)
 }
 
 /// `values` in a vector, or an error where `collect` would abort the process.
