@@ -3,6 +3,7 @@
 mod end;
 pub mod error;
 pub mod file;
+pub mod float_mode;
 mod gpu_info;
 pub mod ledger;
 mod memory;

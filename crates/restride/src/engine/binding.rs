@@ -5,6 +5,7 @@ use std::ptr;
 use bytemuck::{Pod, Zeroable};
 use restride_layout::{Chunk, LIST_SLOTS, Side};
 
+use crate::base::float_mode::DefaultFloatMode;
 use crate::base::team::Part;
 use crate::engine::cpu::List;
 use crate::engine::packed::Map;
@@ -94,6 +95,7 @@ impl Binding {
     /// As for [`Binding::run_on_cpu`], for the bytes of the part.
     #[inline]
     pub unsafe fn run_part_on_cpu(&self, step: &Step, part: Option<Part>) {
+        let _mode = DefaultFloatMode::enter();
         let [dst, src] = self.addresses.map(ptr::with_exposed_provenance_mut::<u8>);
         let lists = self.lists.map(|list| List {
             entries: ptr::with_exposed_provenance(list.entries),

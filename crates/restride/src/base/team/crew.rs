@@ -30,6 +30,7 @@ use smallvec::SmallVec;
 
 use super::cores::Cores;
 use super::thread_limit::{MAX_THREADS, thread_limit};
+use crate::base::float_mode::DefaultFloatMode;
 use crate::base::{Registry, spawn};
 
 /// How long a thread spins before it sleeps. Waking it again takes 50 us or more, which is as
@@ -162,6 +163,7 @@ impl Crew {
 
     /// The life of the thread of `seat`.
     fn attend(&self, seat: &Seat) {
+        let _mode = DefaultFloatMode::enter();
         loop {
             match seat.to_wake.swap(0, Acquire) {
                 0 => thread::park(),

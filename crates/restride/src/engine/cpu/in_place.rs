@@ -8,6 +8,7 @@ use restride_layout::Side;
 use super::streamer::Stage;
 use super::vector::prefetch_bytes;
 use super::{FETCH_AHEAD, TRAFFIC_PER_THREAD};
+use crate::base::float_mode::DefaultFloatMode;
 use crate::base::operation::{Arithmetic, Coefficients, Conversion};
 use crate::base::team::{MAX_THREADS, piece_count, share};
 use crate::engine::{Binding, Request};
@@ -73,6 +74,7 @@ impl InPlace {
     /// It [serves](InPlace::serves) the binding's addresses, where the bytes of both sides are valid, and
     /// nothing else uses them meanwhile.
     pub unsafe fn run(&self, binding: &Binding) {
+        let _mode = DefaultFloatMode::enter();
         let [dst, src] = self.starts(binding.addresses);
         let pointer = with_exposed_provenance_mut::<u8>;
         let Some(conversion) = self.conversion else {
