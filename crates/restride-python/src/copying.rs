@@ -1,5 +1,6 @@
 //! The calls that copy, and how a request is run or submitted.
 
+mod lone;
 pub mod small;
 pub mod small_joins;
 mod small_records;
@@ -11,11 +12,10 @@ use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
-use restride::{Event, Plan, Submitted, Transfer};
+use restride::{Plan, Submitted, Transfer};
 
 use crate::error::{OrRaise, unlocked};
 use crate::event::{CopyEnd, PyEvent};
-use crate::flights::{self, Flight};
 use crate::frameworks::{Hold, protocols, torch};
 use crate::operation::Operation;
 use crate::order::{Footprint, StreamOrder};
@@ -23,7 +23,7 @@ use crate::owner::{Owner, Owners};
 use crate::request::Request;
 use crate::stream::StreamChoice;
 use crate::view::Operand;
-use crate::{room, workers};
+use crate::{flights, room, workers};
 
 /// More than the end of a group takes, in the library and here.
 const BYTES_PER_EVENT: usize = 2 << 10;
@@ -118,15 +118,9 @@ impl Call<'_> {
                 }));
             }
         };
-        let (whole, gpu) = (Event::join(groups.clone()), lane.stream.device().index());
-        let flight = Flight {
-            end: whole.clone(),
-            lane,
-            _owners: owners,
-        };
-        flights::add(py, self.footprint.spans.clone(), flight);
-        self.note_writes(py)?;
-        Ok(PyEvent(CopyEnd::Queued { whole, groups, gpu }))
+        let spans = self.footprint.spans.clone();
+        let event = PyEvent::in_flight(py, groups, lane, spans, (owners, None));
+        self.note_writes(py).map(|()| event)
     }
 
     fn plan_for(&self, transfer: &Transfer<'_>) -> PyResult<Plan> {
@@ -225,11 +219,14 @@ pub fn copy(
             .map(drop);
     }
     let operation = Operation::new(op, cast)?;
-    if scale.or(bias).or(stream).is_none() && small::copy(dst, src, operation)? {
+    let (scales, stream) = (scale.or(bias).is_some(), StreamChoice::of(stream)?);
+    if (!scales && op.is_none() && lone::copy([dst, src], stream.as_ref())?)
+        || (!scales && stream.is_none() && small::copy(dst, src, operation)?)
+    {
         return Ok(());
     }
     let request = Request::one(dst, src, operation, [scale, bias])?;
-    run(dst.py(), &request, None, StreamChoice::of(stream)?.as_ref())
+    run(dst.py(), &request, None, stream.as_ref())
 }
 
 /// Queues what `copy` would do, behind the events in `after`, and gives an `Event` for its end.
@@ -257,8 +254,13 @@ pub fn copy_async(
     stream: Argument<'_, '_>,
     after: Argument<'_, '_>,
 ) -> PyResult<PyEvent> {
-    let request = Request::one(dst, src, Operation::new(op, cast)?, [scale, bias])?;
     let stream = StreamChoice::of(stream)?;
+    if (op, scale.or(bias).or(after).is_none()) == (None, true)
+        && let Some(event) = lone::copy_async([dst, src], stream.as_ref())?
+    {
+        return Ok(event);
+    }
+    let request = Request::one(dst, src, Operation::new(op, cast)?, [scale, bias])?;
     submit(dst.py(), &request, None, stream.as_ref(), after)
 }
 

@@ -12,6 +12,7 @@ use restride::Error;
 
 use crate::element::Element;
 use crate::operation::op_name;
+use crate::torch_hook::threads::beside_pool;
 
 /// Gives a result of the library's an exception for its error.
 pub trait OrRaise<T> {
@@ -122,9 +123,9 @@ pub fn in_pair(position: usize, error: PyErr) -> PyErr {
     error
 }
 
-/// Runs work of the library's without the interpreter lock.
+/// Runs work of the library's without the interpreter lock, and clear of PyTorch's spinning threads.
 pub fn unlocked<T: Send>(py: Python<'_>, work: impl Send + FnOnce() -> PyResult<T>) -> PyResult<T> {
-    py.detach(|| catch_unwind(AssertUnwindSafe(work)))
+    py.detach(|| catch_unwind(AssertUnwindSafe(|| beside_pool(work))))
         .unwrap_or_else(|_| {
             let message = "a bug in restride stopped the call; standard error has the details";
             Err(PyRuntimeError::new_err(message))

@@ -9,9 +9,11 @@ use pyo3::types::PyTuple;
 use restride::{Captured, Event, Memory};
 
 use crate::error::{OrRaise, unlocked, wrong_type};
+use crate::flights::{Flight, Kept};
 use crate::integer::Distance;
 use crate::order::StreamOrder;
 use crate::owner::Owners;
+use crate::spans::HostSpans;
 use crate::stream::{self, Lane, LaneEvent, StreamChoice};
 use crate::{flights, room, waiting};
 
@@ -39,6 +41,29 @@ pub enum CopyEnd {
 }
 
 impl PyEvent {
+    /// For a copy that has been queued on `lane`, given the end of each of its groups. `kept` lives
+    /// until the last.
+    #[inline]
+    pub fn in_flight(
+        py: Python<'_>,
+        groups: Vec<Event>,
+        lane: Lane,
+        spans: HostSpans,
+        kept: Kept,
+    ) -> PyEvent {
+        let (whole, gpu) = (
+            Event::join(groups.iter().cloned()),
+            lane.stream.device().index(),
+        );
+        let flight = Flight {
+            end: whole.clone(),
+            lane,
+            _kept: kept,
+        };
+        flights::add(py, spans, flight);
+        PyEvent(CopyEnd::Queued { whole, groups, gpu })
+    }
+
     fn end(&self, group: Option<Distance>) -> PyResult<&Event> {
         let CopyEnd::Queued { whole, groups, .. } = &self.0 else {
             return Err(PyRuntimeError::new_err(

@@ -22,6 +22,7 @@ use crate::error::unlocked;
 use crate::owner::{Owner, Owners};
 use crate::spans::{HostSpans, SpanQueue, Spans};
 use crate::stream::{Lane, LaneEvent};
+use crate::torch_hook::tensor::HeldStorage;
 use crate::waiting;
 
 const TIMER_PERIOD: Duration = Duration::from_millis(10);
@@ -30,8 +31,11 @@ const TIMER_PERIOD: Duration = Duration::from_millis(10);
 pub struct Flight {
     pub end: Event,
     pub lane: Lane,
-    pub _owners: Owners,
+    pub _kept: Kept,
 }
+
+/// What keeps the arrays of a copy. The short way holds the storages of its tensors in C++.
+pub type Kept = (Owners, Option<Box<[HeldStorage; 2]>>);
 
 struct Timer {
     requests: SyncSender<()>,

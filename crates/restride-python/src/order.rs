@@ -1,5 +1,7 @@
 //! Which streams a copy runs on, and what it must come after.
 
+use std::ops::Range;
+
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use restride::{Event, Memory, Plan, Submitted, Transfer};
@@ -32,17 +34,34 @@ impl Footprint {
             return Ok(());
         }
         array.check_reach(memory)?;
-        if matches!(memory, Memory::Pinned | Memory::Managed(_)) {
-            self.spans.shared.add(array.addresses(), is_written);
-        }
-        if memory == Memory::Pageable && !array.is_on_gpu {
-            self.spans.pageable.add(array.addresses(), is_written);
-        } else if !(self.streams.iter())
-            .any(|(stream, kind)| *kind == memory && *stream == array.stream)
-        {
-            self.streams.push((array.stream.clone(), memory));
+        match memory == Memory::Pageable && array.is_on_gpu {
+            true => self.add_stream(&array.stream, memory),
+            false => self.add_span(array.addresses(), memory, &array.stream, is_written),
         }
         Ok(())
+    }
+
+    /// For addresses in that kind of memory, whose framework works on `stream`.
+    #[inline]
+    pub fn add_span(
+        &mut self,
+        span: Range<usize>,
+        memory: Memory,
+        stream: &ArrayStream,
+        is_written: bool,
+    ) {
+        match memory {
+            Memory::Pageable => return self.spans.pageable.add(span, is_written),
+            Memory::Pinned | Memory::Managed(_) => self.spans.shared.add(span, is_written),
+            _ => {}
+        }
+        self.add_stream(stream, memory);
+    }
+
+    fn add_stream(&mut self, stream: &ArrayStream, memory: Memory) {
+        if !(self.streams.iter()).any(|(known, kind)| *kind == memory && known == stream) {
+            self.streams.push((stream.clone(), memory));
+        }
     }
 
     fn gpu(&self) -> Option<u32> {

@@ -10,9 +10,8 @@ use restride::{File, Order};
 use restride_formats::{Dtype, Output};
 
 use crate::error::{OrRaise, unlocked};
-use crate::event::{CopyEnd, PyEvent};
+use crate::event::PyEvent;
 use crate::file_array::RawFileArray;
-use crate::flights::{self, Flight};
 use crate::frameworks::Hold;
 use crate::integer::{Count, Many, counts};
 use crate::operation::Operation;
@@ -85,17 +84,13 @@ impl RawOutput {
         let mut transfer = unsafe { request.transfer() }?;
         let save = move || transfer.run().and_then(|()| commit(output, flush));
         let end = lane.stream.call(save).or_raise()?;
-        let flight = Flight {
-            end: end.clone(),
+        Ok(PyEvent::in_flight(
+            py,
+            vec![end],
             lane,
-            _owners: owners,
-        };
-        flights::add(py, HostSpans::default(), flight);
-        Ok(PyEvent(CopyEnd::Queued {
-            groups: vec![end.clone()],
-            whole: end,
-            gpu: None,
-        }))
+            HostSpans::default(),
+            (owners, None),
+        ))
     }
 
     /// Deletes the files, unless they have been committed or handed to a thread.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Twin, fetched, placed, views
+from support import Twin, fetched, placed, run_python, views
 
 import restride
 
@@ -353,3 +353,20 @@ def test_short_floats_are_stored_at_odd_addresses(route, dtype):
         restride.copy(memory, np.uint8(0))
         restride.copy_many(pairs, cast=True)
         assert fetched(memory).tobytes() == expected
+
+
+def test_subnormals_are_kept_though_the_threads_flush_them(torch):
+    run_python("""
+        import numpy as np, torch, restride
+        tiny = np.full(1 << 21, 1e-40)
+        expected, busy = tiny.astype("f4").view("u4"), torch.ones(1 << 20)
+        torch.set_flush_denormal(True)
+        for length in [10, 5000, *[len(tiny)] * 10]:
+            for make in torch.from_numpy, restride.Array:
+                out = np.zeros(length, "f4")
+                busy.add_(1)
+                restride.copy(make(out), make(tiny[:length]), cast=True)
+                restride.copy(make(out), make(np.zeros(length, "f4")), op="sum")
+                assert (out.view("u4") == expected[:length]).all()
+        assert tiny[:1].astype("f4").view("u4") == 0 or not torch.set_flush_denormal(True)
+    """)

@@ -1,5 +1,7 @@
 """Arrays whose frameworks change their memory while a view, a plan or a mirror keeps them."""
 
+import mmap
+
 import numpy as np
 import pytest
 from support import run_python
@@ -135,3 +137,11 @@ def test_pytorch_is_never_given_a_negative_stride(torch):
         print(torch.from_dlpack(flipped[:1]).tolist(), torch.from_dlpack(flipped[:, :0]).tolist())
     """)
     assert output == "[[3, 4, 5]] [[], []]"
+
+
+def test_a_mapping_that_a_large_copy_has_filled_can_still_grow():
+    src = np.arange((16 << 20) + 4096).astype("u1")
+    mapping = mmap.mmap(-1, len(src), flags=mmap.MAP_PRIVATE)
+    restride.copy(np.frombuffer(mapping, "u1"), src)
+    mapping.resize(2 * len(src))
+    assert mapping[: len(src)] == src.tobytes()

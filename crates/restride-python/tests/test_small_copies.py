@@ -277,6 +277,68 @@ def test_many_tensors_reach_a_gpu_in_its_streams_order(cuda_torch, plain_torch, 
     assert [it._version - 1 for it in dst] == before
 
 
+@pytest.mark.parametrize("route", ["dd", "pd", "dp", "hd", "dh"])
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_a_repeated_copy_on_a_gpu_keeps_its_order_at_any_address(cuda_torch, route, is_queued):
+    torch, values = cuda_torch, cuda_torch.from_numpy(noise((9000,), "i2", 1))
+    place = {"d": torch.Tensor.cuda, "p": torch.Tensor.pin_memory, "h": torch.clone}
+    forms = [
+        lambda it: it,
+        lambda it: it.T,
+        lambda it: it[::2, 3:],
+        lambda it: it[:1].expand(9, 64),
+    ]
+    side = torch.cuda.Stream()
+    for number, form in enumerate(forms * 2):
+        # The first copy of each alignment leaves a plan, by which the next ones go the short way.
+        for start in 0, 8, 1, 17, 64, 3, 3:
+            with torch.cuda.stream(side):
+                there, here = place[route[0]](values), place[route[1]](torch.zeros_like(values))
+                src = form(there[start : start + 4096].view(64, 64))
+                dst = here[2 * start :][: src.numel()].view(src.shape)
+                torch.cuda._sleep(200_000)
+                (there if route[0] == "d" else here).add_(1)
+            version, is_named = dst._version, number >= len(forms)
+            with torch.cuda.stream(None if is_named else side):
+                call = restride.copy_async if is_queued else restride.copy
+                event = call(dst, src, stream=side if is_named else None)
+            if event is not None:
+                event.wait(group=0)
+            assert dst._version == version + 1
+            expected = torch.full_like(values, route[0] != "d")
+            moved = form(values[start : start + 4096].view(64, 64)) + (route[0] == "d")
+            expected[2 * start :][: src.numel()] = moved.reshape(-1)
+            assert torch.equal(here.cpu(), expected)
+
+
+def test_a_repeated_copy_on_a_gpu_still_sees_what_is_unusual(cuda_torch):
+    torch, numbers = cuda_torch, cuda_torch.arange(8192.0, device="cuda")
+    out = torch.empty(4096, device="cuda")
+    for _ in range(2):
+        restride.copy(out, numbers[:4096])
+    with pytest.raises(TypeError, match="cast=True"):
+        restride.copy(out, numbers[:4096].view(torch.int32))
+    restride.copy(out, numbers[:4096], op="sum")
+    assert torch.equal(out, 2 * numbers[:4096])
+    restride.copy(numbers[4:4100], numbers[:4096])
+    assert numbers[4:4100].tolist() == list(range(4096))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        restride.copy_async(out, numbers[4:4100])
+    out.zero_()
+    graph.replay()
+    assert out.tolist() == list(range(4096))
+    # A queued copy keeps the memory that a tensor had, which PyTorch would otherwise reuse.
+    src, side = numbers[4:4100].clone(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(100_000_000)
+        event = restride.copy_async(out.zero_(), src)
+    address, src.data = src.data_ptr(), torch.empty(0, device="cuda")
+    assert address not in [it.data_ptr() for it in [torch.zeros_like(out) for _ in range(64)]]
+    event.wait()
+    assert out.tolist() == list(range(4096))
+
+
 def test_joins_and_odd_batches_on_a_gpu_are_pytorchs(cuda_torch, plain_torch):
     torch = cuda_torch
     rows = [torch.randn(2, at % 5 + 1, device="cuda") for at in range(40)]

@@ -306,3 +306,26 @@ def test_the_current_gpu_is_the_default_device(cuda_torch):
         assert restride.empty(1, "u1", "device").device == last
         assert restride.Mirrored(np.zeros(1)).device == last
     assert restride.empty(1, "u1", "device", cuda_torch.device("cuda", last)).device == last
+
+
+@pytest.mark.parametrize("policy", ["active", "passive"])
+def test_a_copy_straight_after_an_operation_is_right_on_either_pools_threads(
+    torch, monkeypatch, policy
+):
+    monkeypatch.setenv("OMP_WAIT_POLICY", policy)
+    run_python("""
+        import os, torch, restride
+        restride.configure(threads=2)
+        torch.set_num_threads(2)
+        src, dst = torch.randn(1500, 1500), torch.empty(1500, 1500)
+        for _ in range(20):
+            restride.copy(dst, src.add_(1).T)
+            assert torch.equal(dst, src.T)
+            restride.copy_many(list(zip(dst.view(-1, 500), src.add_(1).view(-1, 500))))
+            assert torch.equal(dst, src)
+        # A child has none of those threads, and must not wait for them.
+        if (child := os.fork()) == 0:
+            restride.copy(dst, src.T)
+            os._exit(int((dst.numpy() != src.numpy().T).any()))
+        assert os.waitpid(child, 0)[1] == 0
+    """)

@@ -119,7 +119,7 @@ pub use base::file::bytes_written_to_files;
 pub use base::operation::Reduction;
 pub use base::team::set_threads;
 #[doc(hidden)]
-pub use base::team::{prefer_one_thread, prepare_pages, with_lent_threads};
+pub use base::team::{prefer_one_thread, with_lent_threads};
 pub use base::tuning::{SizeClass, Tuning};
 pub use base::{DeviceInfo, Memory};
 pub use describe::coefficient::Coefficient;
@@ -135,7 +135,7 @@ pub use device::{Device, add_site_packages, compiler_version, current_gpu, devic
 pub use exec::Submitted;
 pub use exec::profile::{CopyRecord, Profile};
 #[doc(hidden)]
-pub use exec::unplanned::{HostArray, SmallCopies};
+pub use exec::unplanned::{HostArray, LoneCopy, SmallCopies};
 pub use exec::{Captured, Plan, Stream};
 pub use plan::Explanation;
 #[doc(inline)]

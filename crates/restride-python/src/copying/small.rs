@@ -17,13 +17,15 @@ use smallvec::SmallVec;
 
 use super::small_records;
 use crate::error::{OrRaise, unlocked};
-use crate::frameworks::glance::{Glance, Reader};
+use crate::frameworks::glance::{Glance, Reader, fetch};
 use crate::frameworks::items::Items;
-use crate::frameworks::plain_tensor::{HeldStorage, PlainTensor};
+use crate::frameworks::plain_tensor::PlainTensor;
 use crate::frameworks::torch;
 use crate::operation::{Operation, as_in_numpy};
 use crate::order::StreamOrder;
 use crate::spans::Spans;
+use crate::torch_hook::tensor::HeldStorage;
+use crate::torch_hook::threads::beside_pool;
 use crate::{flights, room, workers};
 
 /// A call of fewer bytes keeps the interpreter lock: it ends before another thread could use that.
@@ -109,7 +111,7 @@ impl<'py> Gathered<'py> {
     }
 
     /// Makes copies that reach `gpu`, and says whether it has.
-    fn run_with_gpu(&self, py: Python<'_>, gpu: u32) -> PyResult<bool> {
+    fn run_with_gpu(&mut self, py: Python<'_>, gpu: u32) -> PyResult<bool> {
         let (order, copies) = (StreamOrder::of_tensors_on(py, gpu)?, &self.copies);
         // The outer error is a refusal or an interrupt, which comes before any write.
         let outcome = unlocked(py, || {
@@ -122,7 +124,18 @@ impl<'py> Gathered<'py> {
             return Ok(false);
         };
         self.note_writes(py)?;
+        self.release_storages();
         outcome.or_raise().map(|()| true)
+    }
+
+    /// A large batch has pushed them all out of the cache, so each is fetched a little ahead.
+    fn release_storages(&mut self) {
+        let mut storages = self.storages.drain(..);
+        while storages.next().is_some() {
+            for (depth, distance) in [12, 8, 4].into_iter().enumerate() {
+                (storages.as_slice().get(distance)).inspect(|later| fetch(later.part(depth)));
+            }
+        }
     }
 
     #[inline(always)]
@@ -218,6 +231,7 @@ pub fn run<'py>(
         };
         let outcome = match unlocks {
             true => unlocked(py, move_bytes),
+            false if count > 1 => beside_pool(move_bytes),
             false => move_bytes(),
         };
         gathered.note_writes(py)?;

@@ -11,10 +11,12 @@ use std::sync::{Arc, OnceLock};
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 use pyo3::{ffi, intern};
+use smallvec::SmallVec;
 
 use crate::dlpack::Exchange;
 use crate::element::Element;
 use crate::torch_hook::libtorch::{Getter, Handle, Implementation, Libtorch};
+use crate::torch_hook::tensor::{HeldStorage, Tensor};
 
 /// `THPVariable`, as far as it matters here.
 #[repr(C)]
@@ -130,14 +132,12 @@ pub struct Description<'a> {
     pub storage: (usize, usize),
 }
 
-/// Keeps the memory that a tensor had, even if the tensor is given other memory. It is a C++ tensor
-/// on the same storage, which is many times quicker to make than the storage's Python object.
-pub struct HeldStorage(Handle);
-
-impl Drop for HeldStorage {
-    fn drop(&mut self) {
-        // SAFETY: the tensor is ours.
-        unsafe { (Libtorch::get().release_tensor)(self.0) };
+impl Description<'_> {
+    /// A stride saturates only along an axis of one position, or in an empty tensor.
+    #[inline(always)]
+    pub fn strides_in_bytes(&self) -> SmallVec<[isize; 8]> {
+        let in_bytes = |stride: &isize| stride.saturating_mul(self.element.size as isize);
+        self.strides.iter().map(in_bytes).collect()
     }
 }
 
@@ -184,18 +184,26 @@ impl<'a, 'py> PlainTensor<'a, 'py> {
         let (new_alias, mut alias) = (self.access.implementation.new_alias, std::ptr::null_mut());
         // SAFETY: the tensor is live, the alias has one axis and no elements, and the output is a local.
         let status = unsafe { new_alias(self.handle(), 1, &0, &1, 0, &mut alias) };
-        (status == 0).then(|| HeldStorage(alias))
+        // SAFETY: the alias is a new reference.
+        (status == 0).then(|| HeldStorage(unsafe { Tensor::take(alias) }))
+    }
+
+    /// Its GPU, or none for the host. None at all on another kind of device.
+    #[inline(always)]
+    pub fn gpu(&self) -> Option<Option<u32>> {
+        let torch = self.access.libtorch;
+        Some(match self.get(torch.device_type)? {
+            kind if kind == torch.cpu => None,
+            kind if kind == torch.cuda => Some(self.get(torch.device_index)?.try_into().ok()?),
+            _ => return None,
+        })
     }
 
     /// None unless its values are in its storage as they stand, on the host or a GPU.
     #[inline(always)]
     pub fn describe(&self) -> Option<Description<'a>> {
         let torch = self.access.libtorch;
-        let gpu = match self.get(torch.device_type)? {
-            kind if kind == torch.cpu => None,
-            kind if kind == torch.cuda => Some(self.get(torch.device_index)?.try_into().ok()?),
-            _ => return None,
-        };
+        let gpu = self.gpu()?;
         // SAFETY: the tensor is live.
         if unsafe { (torch.is_conjugate)(self.handle()) || (torch.is_negative)(self.handle()) } {
             return None;

@@ -7,7 +7,6 @@ use pyo3::exceptions::{PyException, PyMemoryError, PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use smallvec::SmallVec;
 
 use super::plain_tensor::{self, PlainTensor};
 use super::{Framework, Hold, dlpack};
@@ -47,9 +46,7 @@ fn read_plain(tensor: &Bound<'_, PyAny>) -> PyResult<Option<(Array, TorchStorage
     let Some(found) = plain.describe() else {
         return Ok(None);
     };
-    // A stride saturates only along an axis of one position, or in an empty tensor.
-    let in_bytes = |stride: &isize| stride.saturating_mul(found.element.size as isize);
-    let strides: SmallVec<[isize; 8]> = found.strides.iter().map(in_bytes).collect();
+    let strides = found.strides_in_bytes();
     let (owner, element) = (tensor.clone().unbind(), found.element.clone());
     let mut array = Array::new(owner, found.address, element, found.shape, Some(&strides))?;
     array.is_on_gpu = found.gpu.is_some();

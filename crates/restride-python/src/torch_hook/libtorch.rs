@@ -175,6 +175,12 @@ impl Libtorch {
         Ok(LIBTORCH.get_or_init(|| found))
     }
 
+    /// None until the package has met a tensor, or the hook has been enabled.
+    #[inline(always)]
+    pub fn found() -> Option<&'static Libtorch> {
+        LIBTORCH.get()
+    }
+
     /// For code that only runs after [`Libtorch::find`] has succeeded.
     #[inline(always)]
     pub fn get() -> &'static Libtorch {

@@ -16,8 +16,8 @@ pub mod libtorch;
 mod running;
 mod same_bits;
 mod statistics;
-mod tensor;
-mod threads;
+pub mod tensor;
+pub mod threads;
 mod unboxed;
 
 use std::ffi::{CString, c_void};
@@ -48,11 +48,11 @@ static REGISTRATIONS: Mutex<Vec<Registration>> = Mutex::new(Vec::new());
 unsafe extern "C-unwind" fn boxed_kernel(stack: *mut u64, _arguments: u64, _results: u64) {
     // SAFETY: as the caller promises. A Boolean is in the lowest byte of its word.
     let (dst, src, non_blocking) = unsafe {
-        let [dst, src, non_blocking] = stack.cast::<[u64; 3]>().read();
+        let [dst, src, non_blocking] = stack.cast::<[Handle; 3]>().read();
         (
             Tensor::take(dst),
             Tensor::take(src),
-            non_blocking as u8 != 0,
+            non_blocking.addr() as u8 != 0,
         )
     };
     copy(&dst, &src, non_blocking);

@@ -70,20 +70,12 @@ pub unsafe fn run(
     // SAFETY: the caller's tensors outlive a blocking copy. PyTorch's allocator reuses a GPU's memory
     // only in the order of its stream, as any of its own kernels needs too.
     let mut transfer = unsafe { transfer(sides, route, conversion) }?;
-    // A destination with gaps may never need all its pages.
-    let is_filled = dst.addresses().len() == dst.layout.bytes();
-    let block = |transfer: &mut Transfer<'_>| {
-        if is_filled && matches!(route, Route::WithinHost | Route::Download) {
-            // SAFETY: the copy is about to write all those bytes.
-            unsafe { restride::prepare_pages(dst.addresses()) };
-        }
-        transfer.run()
-    };
+    transfer.ask_for_huge_pages();
     Libtorch::get().recorded(route.name_in_profile(), || match (route, stream) {
         (Route::WithinGpu, Some(stream)) => {
             stream.enqueue(&Plan::for_one_run(&transfer)?, &mut transfer)
         }
-        _ => threads::on_best(sides, route, || block(&mut transfer)),
+        _ => threads::on_best(sides, route, || transfer.run()),
     })?;
     Ok(started.elapsed())
 }

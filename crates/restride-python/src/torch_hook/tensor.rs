@@ -2,7 +2,7 @@
 
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Range;
-use std::{ptr, slice};
+use std::slice;
 
 use restride::Strided;
 use smallvec::SmallVec;
@@ -13,6 +13,30 @@ use super::statistics::Reason;
 
 /// One reference to a tensor.
 pub struct Tensor(Handle);
+
+// SAFETY: PyTorch lets any thread release a reference.
+unsafe impl Send for Tensor {}
+
+/// Keeps the memory that a tensor had, even if the tensor is given other memory. It is a C++ tensor
+/// on the same storage, which is many times quicker to make than the storage's Python object.
+pub struct HeldStorage(pub Tensor);
+
+impl HeldStorage {
+    /// The address of one of the three things that dropping it touches, each of which points to the
+    /// next: the reference, the tensor, and in every PyTorch so far the storage. It is only a hint.
+    #[inline(always)]
+    pub fn part(&self, depth: usize) -> *const u8 {
+        let reference = self.0.0.cast::<*const *const u8>();
+        // SAFETY: the reference is live, and holds the address of an object of many words.
+        unsafe {
+            match depth {
+                0 => reference.cast(),
+                1 => (*reference).cast(),
+                _ => *(*reference).add(2),
+            }
+        }
+    }
+}
 
 /// Where a tensor's elements are.
 pub struct Side {
@@ -37,10 +61,10 @@ impl Side {
 
 impl Tensor {
     /// # Safety
-    /// `argument` is a tensor that the dispatcher has handed over.
+    /// `handle` is a reference that PyTorch has handed over.
     #[inline(always)]
-    pub unsafe fn take(argument: u64) -> Tensor {
-        Tensor(ptr::with_exposed_provenance_mut(argument as usize))
+    pub unsafe fn take(handle: Handle) -> Tensor {
+        Tensor(handle)
     }
 
     /// # Safety

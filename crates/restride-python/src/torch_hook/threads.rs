@@ -2,103 +2,134 @@
 //!
 //! PyTorch's belong to OpenMP, with a pool for each thread that calls it. They spin for milliseconds
 //! after each operation. One of ours that shares a core with them then stalls a copy for several
-//! times its length. So a copy borrows them while they spin, and also if PyTorch would have taken
-//! them for it. Otherwise it leaves them alone: they would go on to spin against other work, such as
-//! a `DataLoader`'s, and a forked child waits for ever for a pool that its parent has started.
+//! times its length. So any copy borrows them while they spin. The hook's copies also borrow them
+//! whenever PyTorch's own copy would have.
+//!
+//! Otherwise they are left alone: they would go on to spin against other work, such as a
+//! `DataLoader`'s, and a forked child waits for ever for a pool that its parent has started.
 
 use std::cell::Cell;
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use libc::pid_t;
 
 use super::faster::transposes_matrix;
 use super::libtorch::Libtorch;
 use super::statistics::Route;
 use super::tensor::Side;
 
+/// A look for a pool takes tens of microseconds, which a program with none should seldom pay.
+const TIME_BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+/// One that has started a pool in vain takes a millisecond.
+const TIME_AFTER_FALSE_ALARM: Duration = Duration::from_secs(5);
+
 thread_local! {
-    /// The clock that counts the running time of one worker in this thread's pool.
-    static WORKER_CLOCK: Cell<Option<libc::clockid_t>> = const { Cell::new(None) };
-    /// The fewest threads that the process has had since this one was found to have no pool.
-    static THREADS_WITHOUT_POOL: Cell<usize> = const { Cell::new(0) };
+    /// One worker in this thread's pool.
+    static WORKER: Cell<Option<pid_t>> = const { Cell::new(None) };
+    /// When this thread may look for its pool again.
+    static NEXT_LOOK: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// Runs a blocking copy on the threads that suit it.
+/// Runs a blocking copy of the hook's on the threads that suit it.
 pub fn on_best<T>(sides: &[Side; 2], route: Route, copy: impl FnOnce() -> T) -> T {
     let torch = Libtorch::get();
-    let is_on_host = route == Route::WithinHost;
-    let borrows = match torch.threads() {
-        // That obeys `torch.set_num_threads(1)`, which each worker of a `DataLoader` calls.
-        1 => is_on_host,
-        _ if !torch.has_openmp() || is_forked() => false,
-        _ => (is_on_host && !takes_one_thread(sides)) || is_pool_spinning(torch),
-    };
-    match borrows {
-        true => restride::with_lent_threads(on_pool, copy),
-        false => copy(),
+    // One thread obeys `torch.set_num_threads(1)`, which each worker of a `DataLoader` calls.
+    let would_take_pool = route == Route::WithinHost
+        && (torch.threads() == 1 || (may_use_pool(torch) && !takes_one_thread(sides)));
+    match would_take_pool {
+        true => restride::with_lent_threads(|_, work| on_pool(work), copy),
+        false => restride::with_lent_threads(|_, work| if_spinning(2, work), copy),
     }
 }
 
-/// Calls `work` on each of PyTorch's threads, and learns a worker's clock on the way.
-fn on_pool(work: &(dyn Fn(usize) + Sync)) {
+/// Runs blocking copies, which borrow PyTorch's threads while those spin and are as many as ours.
+#[inline(always)]
+pub fn beside_pool<T>(copies: impl FnOnce() -> T) -> T {
+    restride::with_lent_threads(if_spinning, copies)
+}
+
+/// Calls `work` on PyTorch's threads if they spin and are at least so many. It says whether it has.
+fn if_spinning(least: usize, work: &(dyn Fn(usize) + Sync)) -> bool {
+    let suits = |torch| may_use_pool(torch) && torch.threads() >= least && is_pool_spinning(torch);
+    Libtorch::found().is_some_and(suits) && on_pool(work)
+}
+
+fn may_use_pool(torch: &Libtorch) -> bool {
+    torch.has_openmp() && !is_forked()
+}
+
+/// Calls `work` on each of PyTorch's threads, and learns of a worker on the way. It gives true, as a
+/// lender does.
+fn on_pool(work: &(dyn Fn(usize) + Sync)) -> bool {
     let learnt = AtomicI32::new(0);
     Libtorch::get().on_each_thread(&|number| {
         if number == 1 {
-            let mut clock = 0;
-            // SAFETY: the thread is this one, and the output is a local.
-            unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
-            learnt.store(clock, Relaxed);
+            learnt.store(this_thread(), Relaxed);
         }
         work(number);
     });
     // Inside another parallel region there are no workers.
-    let clock = learnt.into_inner();
-    if clock != 0 {
-        WORKER_CLOCK.set(Some(clock));
+    if let worker @ 1.. = learnt.into_inner() {
+        WORKER.set(Some(worker));
     }
+    true
 }
 
 fn is_pool_spinning(torch: &Libtorch) -> bool {
-    // A clock cannot be read once its thread has ended.
-    let is_running = |clock| Some(running_time(clock)? != running_time(clock)?);
-    if let Some(answer) = WORKER_CLOCK.get().and_then(is_running) {
+    if let Some(answer) = WORKER.get().and_then(is_running) {
         return answer;
     }
-    WORKER_CLOCK.set(None);
-    // OpenMP cannot be asked whether there is a pool, except by using it and counting threads. That
-    // takes a millisecond if there is none, so only the main thread does it, and only when the
-    // process has gained enough threads for one.
-    // SAFETY: the call takes no arguments. glibc 2.28, which the wheels serve, has no function for it.
-    if unsafe { libc::syscall(libc::SYS_gettid) } != i64::from(std::process::id()) {
+    WORKER.set(None);
+    let (now, process) = (Instant::now(), std::process::id() as pid_t);
+    if NEXT_LOOK.get().is_some_and(|next| now < next) || this_thread() != process {
         return false;
     }
-    let before = thread_count();
-    THREADS_WITHOUT_POOL.set(THREADS_WITHOUT_POOL.get().min(before));
-    if before < THREADS_WITHOUT_POOL.get() + torch.threads() - 1 {
+    NEXT_LOOK.set(Some(now + TIME_BETWEEN_LOOKS));
+    // OpenMP cannot be asked whether there is a pool, except by using it, which starts one. So only
+    // the main thread does that, and only when about as many other threads are running as a pool has.
+    let entries = fs::read_dir("/proc/self/task").into_iter().flatten();
+    let threads =
+        Vec::from_iter(entries.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok()));
+    let is_busy_stranger = |&&thread: &&pid_t| {
+        let name = || fs::read(format!("/proc/self/task/{thread}/comm")).unwrap_or_default();
+        thread != process && is_running(thread) == Some(true) && !name().starts_with(b"restride-")
+    };
+    if threads.iter().filter(is_busy_stranger).count() < torch.threads() / 2 {
         return false;
     }
     on_pool(&|_| {});
-    if thread_count() > before {
+    if WORKER
+        .get()
+        .is_some_and(|worker| !threads.contains(&worker))
+    {
         torch.end_pool();
-        WORKER_CLOCK.set(None);
+        WORKER.set(None);
+        NEXT_LOOK.set(Some(now + TIME_AFTER_FALSE_ALARM));
     }
-    let has_pool = WORKER_CLOCK.get().is_some();
-    THREADS_WITHOUT_POOL.set(if has_pool { 0 } else { before });
-    has_pool
+    WORKER.get().is_some()
 }
 
-fn running_time(clock: libc::clockid_t) -> Option<(i64, i64)> {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
+fn this_thread() -> pid_t {
+    // SAFETY: the call takes no arguments. glibc 2.28, which the wheels serve, has no function for it.
+    unsafe { libc::syscall(libc::SYS_gettid) as pid_t }
+}
+
+/// Whether a thread of this process is on a core right now. None once it has ended.
+fn is_running(thread: pid_t) -> Option<bool> {
+    // This is how Linux numbers the clock that counts a thread's running time.
+    let clock = !thread << 3 | 6;
+    let running_time = || {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: the output is a local.
+        (unsafe { libc::clock_gettime(clock, &mut time) } == 0)
+            .then_some((time.tv_sec, time.tv_nsec))
     };
-    // SAFETY: the output is a local.
-    (unsafe { libc::clock_gettime(clock, &mut time) } == 0).then_some((time.tv_sec, time.tv_nsec))
-}
-
-/// It is 0 if the system does not tell.
-fn thread_count() -> usize {
-    // A folder has two links of its own, and one for each folder in it.
-    std::fs::metadata("/proc/self/task").map_or(0, |it| it.nlink().saturating_sub(2) as usize)
+    Some(running_time()? != running_time()?)
 }
 
 /// Whether PyTorch would do without OpenMP: for few elements, or for a whole transposed matrix.
@@ -118,7 +149,7 @@ fn is_forked() -> bool {
         return known & 1 == 1;
     }
     let flags = || {
-        let status = std::fs::read_to_string("/proc/self/stat").ok()?;
+        let status = fs::read_to_string("/proc/self/stat").ok()?;
         // The second field is a name in parentheses, which may itself hold spaces.
         let later = status.rsplit_once(')')?.1;
         later.split_whitespace().nth(6)?.parse::<u32>().ok()

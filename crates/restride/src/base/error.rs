@@ -392,6 +392,7 @@ pub enum Error {
         what: &'static str,
     },
     /// The tuning file or the cache of kernels could not be read or written, or its contents are bad.
+    /// The failures of a [`File`](crate::File) are [`Error::Io`].
     #[error("{}: {reason}", path.display())]
     #[non_exhaustive]
     File {

@@ -1,7 +1,10 @@
 //! Runs a copy to its end.
 
 use std::iter::once;
+use std::ops::Range;
 
+use crate::base::team::{Untouched, ask_for_huge_pages};
+use crate::describe::transfer::Pair;
 use crate::describe::view::Checked;
 use crate::device::memory::Allocation;
 use crate::device::{Gpu, RawStream, Staging};
@@ -12,7 +15,7 @@ use crate::exec::relay::Relay;
 use crate::exec::{BoundCopies, pipeline};
 use crate::plan::{Drive, Route, Staged};
 use crate::sync::{Outcome, Tenure, wait_for_uses};
-use crate::{Plan, Result, Transfer};
+use crate::{Memory, Plan, Result, Transfer};
 
 /// `plan` must fit `transfer`.
 pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
@@ -30,7 +33,10 @@ pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
         // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
         return unsafe { super::files::run(&transfer.detached()?) };
     }
+    // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
+    let untouched = &unsafe { Untouched::among(transfer.pairs.iter().filter_map(large_fill)) };
     if let Some((step, binding)) = lone_host_step(plan, transfer) {
+        untouched.prepare();
         // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
         unsafe { binding.run_on_cpu(step) };
         return Ok(());
@@ -40,10 +46,33 @@ pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
     for (mut bound_copy, _) in bound_copies.iter(transfer) {
         // SAFETY: the transfer borrows its memory, the work that was queued on it has ended, and
         // `bound_copies` holds any temporaries.
-        unsafe { to_end(&mut bound_copy) }?;
+        unsafe { to_end(&mut bound_copy, untouched) }?;
         outcome = outcome.and(bound_copy.outcome());
     }
     outcome
+}
+
+impl Transfer<'_> {
+    /// For a front end whose destinations come from an allocator, and not from its users' mappings:
+    /// lets those that are large and still untouched have huge pages.
+    #[doc(hidden)]
+    pub fn ask_for_huge_pages(&self) {
+        (self.pairs.iter().filter_map(large_fill)).for_each(ask_for_huge_pages);
+    }
+}
+
+/// The addresses of a large destination in pageable memory, if the pair writes all of them. One with
+/// gaps may never need all its pages.
+#[inline]
+fn large_fill(pair: &Pair<'_>) -> Option<Range<usize>> {
+    let (dst, [to, from]) = (&pair.views[0], pair.terms.ends.map(|end| end.memory));
+    let least = match from.is_on_host() {
+        true => Untouched::LEAST_HOST_COPY,
+        false => Untouched::LEAST_DOWNLOAD,
+    };
+    let bytes = dst.selection.bytes();
+    let is_large = to == Memory::Pageable && bytes >= least && !pair.has_list();
+    (is_large && dst.addresses().len() == bytes).then(|| dst.addresses())
 }
 
 /// The one step of a host copy that has no lists or tables to hold, and that nobody is watching.
@@ -67,11 +96,12 @@ fn lone_host_step<'p>(plan: &'p Plan, transfer: &Transfer<'_>) -> Option<(&'p St
     matches!(step.engine, Engine::Cpu(_)).then_some((step, binding))
 }
 
-/// Runs a bound copy. Rows that it skipped are left for [`BoundCopy::outcome`].
+/// Runs a bound copy, and prepares `untouched` before it writes. Rows that it skipped are left for
+/// [`BoundCopy::outcome`].
 ///
 /// # Safety
 /// The bound copy's memory is valid, and nothing else writes it or reads the destination.
-pub(crate) unsafe fn to_end(bound_copy: &mut BoundCopy) -> Result<()> {
+pub(crate) unsafe fn to_end(bound_copy: &mut BoundCopy, untouched: &Untouched) -> Result<()> {
     let _span = bound_copy.span("run").entered();
     bound_copy.choose_route(Drive::Blocking, None)?;
     if bound_copy.must_download_lists(Drive::Blocking) {
@@ -86,7 +116,7 @@ pub(crate) unsafe fn to_end(bound_copy: &mut BoundCopy) -> Result<()> {
         Stopwatch::if_profiling(&bound_copy.subplan, Drive::Blocking).inspect(Stopwatch::start);
     // SAFETY: as the caller promises. The views were validated, the plan was made for them, and the
     // bound copy holds the lists.
-    unsafe { run(route, &binding) }?;
+    unsafe { run(route, &binding, untouched) }?;
     stopwatch.inspect(Stopwatch::stop);
     Ok(())
 }
@@ -96,7 +126,10 @@ pub(crate) unsafe fn to_end(bound_copy: &mut BoundCopy) -> Result<()> {
 /// # Safety
 /// `binding` holds what `route` was planned for, and nothing else writes those bytes or reads the
 /// destination's.
-unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
+unsafe fn run(route: &Route, binding: &Binding, untouched: &Untouched) -> Result<()> {
+    if !matches!(route, Route::Staged(staged) if is_pipelined(staged)) {
+        untouched.prepare();
+    }
     let allocation = temporary_for(route, binding)?;
     let temporary = allocation.as_ref().map_or(0, Allocation::address);
     // SAFETY: as the caller promises, and the temporary has the planned size.
@@ -104,7 +137,7 @@ unsafe fn run(route: &Route, binding: &Binding) -> Result<()> {
         match route {
             Route::Empty => Ok(()),
             Route::Direct(step) => run_steps(step.gpu(), once((step, *binding))),
-            Route::Staged(staged) => run_staged(staged, binding),
+            Route::Staged(staged) => run_staged(staged, binding, untouched),
             Route::Snapshot(snapshot) if route.gpu().is_none() => {
                 snapshot.run_on_cpu(binding, temporary);
                 Ok(())
@@ -124,9 +157,17 @@ pub(super) fn temporary_for(route: &Route, binding: &Binding) -> Result<Option<A
     }
 }
 
+/// Whether the route has a leg on the CPU, whose threads work while the GPU does.
+fn is_pipelined(staged: &Staged) -> bool {
+    let [first, second] = staged.gpus();
+    // The threads that unpack a lone download can wake while it crosses the link.
+    let overlaps = staged.chunks.count() > 1 || (first.is_some() && staged.threads > 1);
+    overlaps && first.and(second).is_none()
+}
+
 /// # Safety
 /// As for [`run`].
-unsafe fn run_staged(staged: &Staged, binding: &Binding) -> Result<()> {
+unsafe fn run_staged(staged: &Staged, binding: &Binding, untouched: &Untouched) -> Result<()> {
     let gpu = Gpu::open(staged.gpu)?;
     let staging = &Staging::lease(&gpu, staged.needs())?;
     let relay = Relay {
@@ -134,18 +175,16 @@ unsafe fn run_staged(staged: &Staged, binding: &Binding) -> Result<()> {
         binding,
         staging,
     };
-    let gpus @ [first, second] = relay.gpus();
-    let is_one_chunk = staged.chunks.count() == 1;
+    if is_pipelined(staged) {
+        // SAFETY: as the caller promises.
+        return unsafe { pipeline::run(&gpu, relay, untouched) };
+    }
+    let gpus @ [first, second] = staged.gpus();
     let Some((first, second)) = first.zip(second) else {
-        // The threads that unpack a lone download can wake while it crosses the link.
-        if !is_one_chunk || (first.is_some() && staged.threads > 1) {
-            // SAFETY: as the caller promises.
-            return unsafe { pipeline::run(&gpu, relay) };
-        }
         // SAFETY: as the caller promises, and each leg ends before the next starts.
         return (0..2).try_for_each(|leg| unsafe { run_steps(gpus[leg], relay.leg(0, leg)) });
     };
-    if is_one_chunk && first == second {
+    if staged.chunks.count() == 1 && first == second {
         // SAFETY: as the caller promises.
         return unsafe { run_steps(Some(first), relay.leg(0, 0).chain(relay.leg(0, 1))) };
     }

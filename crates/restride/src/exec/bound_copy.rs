@@ -34,6 +34,20 @@ pub(crate) struct Operand {
     pub is_mask: bool,
 }
 
+impl Operand {
+    #[inline(always)]
+    pub fn without_list(origin: usize, first_byte: usize) -> Operand {
+        Operand {
+            origin,
+            first_byte,
+            list: None,
+            bound: 0,
+            negative: Negative::Error,
+            is_mask: false,
+        }
+    }
+}
+
 impl From<&Checked<'_>> for Operand {
     fn from(view: &Checked<'_>) -> Operand {
         let index = view.selection.indices();
@@ -220,12 +234,9 @@ impl BoundCopy {
                 if let Some(positions) = &self.positions[side] {
                     let list = Some(Entries::Host(positions.clone()));
                     let operand = Operand {
-                        origin: 0,
-                        first_byte: 0,
                         list,
                         bound: request.bounds[2 + side],
-                        negative: Negative::Error,
-                        is_mask: false,
+                        ..Operand::without_list(0, 0)
                     };
                     binding.lists[2 + side] = bound_list(side, &operand, readers.lists[2 + side])?;
                 }

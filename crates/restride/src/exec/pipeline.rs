@@ -8,13 +8,13 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::base::panics::catch_panic;
-use crate::base::team::{Load, Part, TEAM, spin_briefly};
+use crate::base::team::{Load, Part, TEAM, Untouched, spin_briefly};
 use crate::device::{Gpu, RawStream, SpareEvent};
 use crate::exec::relay::Relay;
 use crate::sync::GpuEvent;
@@ -22,13 +22,17 @@ use crate::{Error, Result};
 
 /// How long a thread sleeps at a time when spinning did not help: the GPU is busy with other work.
 const NAP: Duration = Duration::from_micros(20);
+/// A third of an upload's threads leave it once each has waited longer than a nap for this many slots.
+/// The others then keep the link full, and the GPU reads the host's memory faster beside fewer writers.
+const WAITS_BEFORE_LEAVING: usize = 2;
 
-/// No work is left under way when this returns, even with an error.
+/// A download's threads first give `untouched` its pages, while the first chunks cross the link. No
+/// work is left under way when this returns, even with an error.
 ///
 /// # Safety
 /// One leg of the route is the CPU's. The binding holds what it was planned for, and nothing else
 /// writes those bytes, reads the destination's or uses the staging.
-pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>) -> Result<()> {
+pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>, untouched: &Untouched) -> Result<()> {
     let Relay {
         staged, staging, ..
     } = relay;
@@ -38,7 +42,8 @@ pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>) -> Result<()> {
         (0..staging.scratches.len().max(1)).map(|_| RawStream::spare(gpu.clone()).map(Mutex::new));
     let pipeline = Pipeline {
         relay,
-        is_upload: relay.gpus()[0].is_none(),
+        untouched,
+        is_upload: staged.gpus()[0].is_none(),
         chunks: staged.chunks.count(),
         streams: streams.collect::<Result<_>>()?,
         slots: (0..staging.slots.len())
@@ -47,11 +52,12 @@ pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>) -> Result<()> {
         claimed: AtomicUsize::new(0),
         failure: OnceLock::new(),
     };
-    TEAM.run(staged.threads, Load::Waiting, &|member| {
+    let threads = staged.threads.max(untouched.threads());
+    TEAM.run(threads, Load::Waiting, &|member| {
         // Even a panic must not leave the other threads waiting, or give back the slots while a
         // transfer still uses them.
         // SAFETY: as the caller promises, and the streams are waited for below.
-        if let Err(error) = catch_panic(|| unsafe { pipeline.work(member == 0) }) {
+        if let Err(error) = catch_panic(|| unsafe { pipeline.work(member) }) {
             let _ = pipeline.failure.set(error);
         }
     });
@@ -62,6 +68,7 @@ pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>) -> Result<()> {
 
 struct Pipeline<'a> {
     relay: Relay<'a>,
+    untouched: &'a Untouched,
     is_upload: bool,
     chunks: usize,
     /// Chunks take these in turn. Each has its own scratch, which the lock keeps to one leg at a time.
@@ -95,19 +102,24 @@ impl Pipeline<'_> {
     /// Takes parts until none is left, or another thread has failed.
     ///
     /// # Safety
-    /// As for [`run`]. Exactly one caller `is_first`, and the streams end before the memory does.
-    unsafe fn work(&self, is_first: bool) -> Result<()> {
+    /// As for [`run`]. Callers are distinct members, one of them 0, and the streams end before the memory does.
+    unsafe fn work(&self, member: usize) -> Result<()> {
         let (parts, ring) = (self.relay.staged.parts, self.slots.len());
-        if is_first && !self.is_upload {
+        if member == 0 && !self.is_upload {
             // SAFETY: as the caller promises, and no slot has been used.
             (0..ring.min(self.chunks)).try_for_each(|chunk| unsafe { self.hand_over(chunk) })?;
         }
-        loop {
+        self.untouched.prepare_together();
+        let threads = self.relay.staged.threads;
+        let (may_leave, mut waits) = (self.is_upload && member >= threads - threads / 3, 0);
+        while member < threads && waits < WAITS_BEFORE_LEAVING {
             let claim = self.claimed.fetch_add(1, Relaxed);
             let (chunk, number) = (claim / parts, claim % parts);
+            let asked = may_leave.then(Instant::now);
             if chunk >= self.chunks || !self.await_slot(chunk)? {
-                return Ok(());
+                break;
             }
+            waits += usize::from(asked.is_some_and(|asked| asked.elapsed() > NAP));
             for (step, binding) in self.relay.leg(chunk, usize::from(!self.is_upload)) {
                 // SAFETY: as the caller promises. The slot is this chunk's, and a part has one claim.
                 unsafe { binding.run_part_on_cpu(step, Some(Part { number, parts })) };
@@ -119,6 +131,7 @@ impl Pipeline<'_> {
                 unsafe { self.hand_over(gpus_chunk) }?;
             }
         }
+        Ok(())
     }
 
     /// Enqueues the GPU's leg of `chunk`, and announces the CPU's next use of its slot.

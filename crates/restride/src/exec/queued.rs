@@ -165,7 +165,7 @@ fn enqueue_chunks(
     relay: Relay<'_>,
     enqueue: impl FnMut(&Step, &Binding, &RawStream) -> Result<()>,
 ) -> Result<()> {
-    let [first_gpu, second_gpu] = relay.gpus();
+    let [first_gpu, second_gpu] = relay.staged.gpus();
     let first = match relay.staged.chunks.count() {
         1 => queue.branch_if_foreign(first_gpu, 0)?,
         _ => Some(queue.branch(first_gpu.unwrap_or(queue.main.index()), 0)?),

@@ -18,11 +18,6 @@ pub(super) struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    /// The GPU that runs each leg; none for the CPU.
-    pub fn gpus(self) -> [Option<u32>; 2] {
-        self.staged.legs(0).map(|hops| hops[0].step.gpu())
-    }
-
     /// The steps of one leg of chunk `number`, each with its addresses.
     pub fn leg(self, number: usize, leg: usize) -> impl Iterator<Item = (&'a Step, Binding)> {
         let chunk = self.staged.chunks.get(number);

@@ -1,8 +1,10 @@
 //! Host copies that a plan would only slow down: those for one thread, between contiguous bytes
 //! and datatypes. They take no lock, and write nothing that threads share.
 //!
-//! [`SmallCopies`] does the same for front ends that have many strided arrays and no views of them.
+//! [`SmallCopies`] does the same for front ends that have many strided arrays and no views of them,
+//! and [`LoneCopy`] spares them the views of a copy that reaches a GPU.
 
+mod lone;
 mod routine;
 mod runs;
 mod small_copies;
@@ -12,8 +14,10 @@ use std::ptr::with_exposed_provenance_mut as pointer;
 
 use restride_layout::Scalar;
 
+pub use self::lone::LoneCopy;
 pub use self::routine::HostArray;
 pub use self::small_copies::SmallCopies;
+use crate::base::float_mode::DefaultFloatMode;
 use crate::base::operation::Operation;
 use crate::base::team::thread_limit;
 use crate::base::tuning;
@@ -106,7 +110,10 @@ fn try_run(
                 }
             }
             Operation::Replace => to.replace(&from, bytes),
-            _ => to.combine(&from, bytes, operation, scalar),
+            _ => {
+                let _mode = DefaultFloatMode::enter();
+                to.combine(&from, bytes, operation, scalar);
+            }
         }
     }
     Ok(true)

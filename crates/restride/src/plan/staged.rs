@@ -342,6 +342,11 @@ impl Staged {
         self
     }
 
+    /// The GPU that runs each leg; none for the CPU.
+    pub fn gpus(&self) -> [Option<u32>; 2] {
+        self.legs(0).map(|hops| hops[0].step.gpu())
+    }
+
     /// The hops of a shape of chunk: up to the slot, or else the scratch, and on from it. Each leg
     /// has one actor, the CPU or a GPU.
     pub fn legs(&self, shape: usize) -> [&[Hop]; 2] {

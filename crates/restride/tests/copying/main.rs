@@ -15,6 +15,7 @@ mod files;
 mod index_lists;
 mod kept_batches;
 mod large;
+mod lone_copies;
 mod memory;
 mod operations;
 mod plans;

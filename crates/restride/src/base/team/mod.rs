@@ -11,8 +11,7 @@ mod thread_limit;
 
 pub(crate) use crew::{Load, TEAM, spin_briefly};
 pub use lent::with_lent_threads;
-pub(crate) use pages::HUGE_PAGE;
-pub use pages::prepare_pages;
+pub(crate) use pages::{HUGE_PAGE, Untouched, ask_for_huge_pages};
 pub(crate) use share::{Part, piece_count, share};
 pub(crate) use thread_limit::{MAX_THREADS, has_sibling_ranks, thread_limit};
 pub use thread_limit::{prefer_one_thread, set_threads};

@@ -41,6 +41,20 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
+    /// Those of a lone copy that only moves bytes, between sides that lie apart and have no lists.
+    #[inline(always)]
+    pub fn plain(ends: [End; 2]) -> Terms {
+        Terms {
+            ends,
+            overlaps: false,
+            repeats: false,
+            drops_rows: false,
+            operation: Operation::Replace,
+            scalar: None,
+            group: 0,
+        }
+    }
+
     /// The bytes of `side` that the operation takes at a time.
     pub fn unit(&self, side: Side) -> usize {
         match (self.operation, side) {
@@ -85,15 +99,7 @@ impl<'a> Pair<'a> {
                 alignment: Alignment::of(view.origin()),
             })
         };
-        let terms = Terms {
-            ends: [end(dst, src)?, end(src, dst)?],
-            overlaps: false,
-            repeats: false,
-            drops_rows: false,
-            operation: Operation::Replace,
-            scalar: None,
-            group: 0,
-        };
+        let terms = Terms::plain([end(dst, src)?, end(src, dst)?]);
         let mut pair = Pair {
             views,
             terms,

@@ -12,11 +12,13 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
-use crate::base::tuning;
+use super::Subplan;
+use crate::base::{End, tuning};
+use crate::describe::transfer::Terms;
 use crate::device::memory::set_higher_caches;
 use crate::engine::Machine;
 use crate::exec::tables::forget_lasting;
-use crate::{Plan, Result, Transfer};
+use crate::{HostArray, Plan, Result, Transfer};
 
 /// For the plans of all threads, with the tables and datatypes that they keep alive.
 const BUDGET_BYTES: usize = 56 << 20;
@@ -75,7 +77,9 @@ impl Plan {
     pub(crate) fn recent(transfer: &Transfer<'_>) -> Result<Plan> {
         let tuning = tuning::generation();
         // The list is gone while the thread ends.
-        if let Ok(Some(plan)) = OWN.try_with(|list| find(list, transfer, tuning)) {
+        if let Ok(Some(plan)) =
+            OWN.try_with(|list| find(list, tuning, |plan| plan.fits(transfer), Plan::clone))
+        {
             return Ok(plan);
         }
         let plan = match Plan::on_machine(transfer, Machine::here()?) {
@@ -89,6 +93,16 @@ impl Plan {
         Ok(plan)
     }
 
+    /// The one subplan of a plain copy between such arrays, if one of this thread's latest plans is that.
+    #[inline]
+    pub(crate) fn recent_between(sides: [&HostArray<'_>; 2], ends: [End; 2]) -> Option<Subplan> {
+        let (terms, tuning) = (Terms::plain(ends), tuning::generation());
+        let fits = |plan: &Plan| plan.is_one_copy_between(sides, &terms);
+        let subplan = |plan: &Plan| plan.0.subplans[0].0.clone();
+        OWN.try_with(|list| find(list, tuning, fits, subplan))
+            .ok()?
+    }
+
     /// Lets go of every thread's plans, and so of the tables that they have uploaded.
     fn forget_recent() {
         for list in all_lists() {
@@ -98,13 +112,20 @@ impl Plan {
     }
 }
 
-fn find(list: &RecentPlans, transfer: &Transfer<'_>, tuning: u64) -> Option<Plan> {
+/// Gives `take` the latest plan that `fits`.
+#[inline]
+fn find<T>(
+    list: &RecentPlans,
+    tuning: u64,
+    fits: impl Fn(&Plan) -> bool,
+    take: impl FnOnce(&Plan) -> T,
+) -> Option<T> {
     let mut list = list.try_lock()?;
-    let fits = |cached: &Cached| cached.tuning == tuning && cached.plan.fits(transfer);
+    let fits = |cached: &Cached| cached.tuning == tuning && fits(&cached.plan);
     let at = list.iter().position(fits)?;
     list[..=at].rotate_right(1);
     list[0].used_at = CLOCK.load(Relaxed);
-    Some(list[0].plan.clone())
+    Some(take(&list[0].plan))
 }
 
 fn keep(list: &RecentPlans, plan: &Plan, tuning: u64) {

@@ -21,7 +21,7 @@ use crate::describe::transfer::{Pair, Terms};
 use crate::engine::Machine;
 use crate::plan::{Drive, lowering};
 use crate::sync::Tenure;
-use crate::{Explanation, Result, Strided, Transfer};
+use crate::{Explanation, HostArray, Result, Strided, Transfer};
 
 const NO_BATCH: u64 = u64::MAX;
 
@@ -293,6 +293,19 @@ impl Plan {
             self.0.fitted.store(stamp, Relaxed);
         }
         fits
+    }
+
+    #[inline]
+    fn is_one_copy_between(&self, sides: [&HostArray<'_>; 2], terms: &Terms) -> bool {
+        let fits = |(shape, side): (&SelectionShape, &HostArray<'_>)| match shape {
+            SelectionShape::Array(layout, None) => side.has_layout(layout),
+            _ => false,
+        };
+        let ([key], [_]) = (&self.0.keys[..], &self.0.subplans[..]) else {
+            return false;
+        };
+        (key.end, self.0.detours, &key.terms) == (1, false, terms)
+            && key.shapes.iter().zip(sides).all(fits)
     }
 
     fn has_keys_of(&self, transfer: &Transfer<'_>) -> bool {

@@ -9,6 +9,7 @@ use restride_cuda as cuda;
 use super::{Backend, Stream, SubmissionOrder};
 use crate::base::next_number;
 use crate::base::panics::catch_panic;
+use crate::base::team::Untouched;
 use crate::describe::Extent;
 use crate::device::{Queue, RawStream, SpareEvent};
 use crate::exec::BoundCopies;
@@ -61,7 +62,7 @@ impl Stream {
                 return self.submit_to_host(worker, retained, move || {
                     // SAFETY: `retained` keeps the bound copy's memory, or the submitter promised
                     // to, and the work that it had to follow has ended.
-                    unsafe { to_end(&mut bound_copy) }?;
+                    unsafe { to_end(&mut bound_copy, &Untouched::default()) }?;
                     bound_copy.outcome()
                 });
             }

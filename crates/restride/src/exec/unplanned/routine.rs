@@ -3,13 +3,16 @@
 
 use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::iter::once;
 use std::ops::Range;
 use std::ptr::with_exposed_provenance_mut as pointer;
 use std::sync::Arc;
 
 use restride_layout::{Nest, Side};
 
+use crate::base::float_mode::DefaultFloatMode;
 use crate::base::operation::{Arithmetic, Coefficients, Conversion, check_conversion};
+use crate::base::team::Untouched;
 use crate::base::tuning;
 use crate::engine::cpu::{Place, Series};
 use crate::engine::{Binding, Machine, Step};
@@ -57,6 +60,30 @@ impl HostArray<'_> {
             bytes = bytes.checked_mul(len)?;
         }
         (is_contiguous || bytes == 0).then_some(bytes)
+    }
+
+    /// From its lowest byte to just past its highest. None if it is empty, or leaves the address space.
+    #[inline(always)]
+    pub(super) fn addresses(&self) -> Option<Range<usize>> {
+        let mut span = self.address..self.address.checked_add(self.element_size)?;
+        for (&len, &stride) in self.shape.iter().zip(self.strides) {
+            let reach = stride.checked_mul(len.checked_sub(1)?.try_into().ok()?)?;
+            let end = if reach < 0 {
+                &mut span.start
+            } else {
+                &mut span.end
+            };
+            *end = end.checked_add_signed(reach)?;
+        }
+        Some(span)
+    }
+
+    /// Whether it has that layout, wherever their first elements are.
+    #[inline(always)]
+    pub(crate) fn has_layout(&self, layout: &Strided) -> bool {
+        layout.element_size() == self.element_size
+            && is_same(layout.shape(), self.shape)
+            && is_same(layout.strides(), self.strides)
     }
 
     /// Its layout, with its first element at `offset`.
@@ -157,15 +184,10 @@ impl Routine {
 
     #[inline(always)]
     pub fn suits(&self, wanted: &Wanted<'_>) -> bool {
-        let describes = |layout: &Strided, side: &HostArray<'_>| {
-            layout.element_size() == side.element_size
-                && is_same(layout.shape(), side.shape)
-                && is_same(layout.strides(), side.strides)
-        };
         let [dst, src] = wanted.sides;
         (self.scalars, self.reduction) == ([dst.scalar, src.scalar], wanted.reduction)
             && match &self.layouts {
-                Some([to, from]) => describes(to, dst) && describes(from, src),
+                Some([to, from]) => dst.has_layout(to) && src.has_layout(from),
                 None => wanted.is_short_run,
             }
     }
@@ -192,6 +214,7 @@ impl Routine {
         unsafe {
             match &self.way {
                 Way::Span(arithmetic, size) => {
+                    let _mode = DefaultFloatMode::enter();
                     let unused = Coefficients::uniform([&0; 2]);
                     arithmetic.apply(dst, src, spans[0].len() >> size.ilog2(), unused);
                 }
@@ -200,6 +223,11 @@ impl Routine {
                     (grid.row).copy_grid(start, grid.runs_per_row, grid.pitches, grid.rows);
                 }
                 Way::Step(step) => {
+                    if spans[0].len() >= Untouched::LEAST_HOST_COPY
+                        && (self.layouts.iter()).any(|[dst, _]| dst.bytes() == spans[0].len())
+                    {
+                        Untouched::among(once(spans[0].clone())).prepare();
+                    }
                     let unbound = Binding::default();
                     Binding {
                         addresses,

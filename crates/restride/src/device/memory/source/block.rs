@@ -1,5 +1,6 @@
 //! One piece of memory that the driver, or a user's allocator, has handed over or pinned.
 
+use std::iter::once;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use super::{ScratchAllocator, unless_out_of_memory};
 use crate::base::ledger::{Counted, Ledger};
 use crate::base::panics::contain_panic;
-use crate::base::team::{HUGE_PAGE, prepare_pages};
+use crate::base::team::{HUGE_PAGE, Untouched, ask_for_huge_pages};
 use crate::device::Context;
 use crate::{Error, Memory, Result};
 
@@ -107,7 +108,8 @@ impl DriverBlock {
         let start = (mapping.as_mut_ptr().expose_provenance()).next_multiple_of(HUGE_PAGE);
         // SAFETY: those bytes lie in the mapping, which only the block has.
         let pin = || unsafe {
-            prepare_pages(start..start + bytes);
+            ask_for_huge_pages(start..start + bytes);
+            Untouched::among(once(start..start + bytes)).prepare();
             let pinned = context.driver.register_host(start as u64, bytes);
             unless_out_of_memory(pinned.map(|()| start as u64))
         };
