@@ -29,12 +29,19 @@ impl From<Order> for restride::Order {
     }
 }
 
-/// The program's short names come first, so `u8` is one byte, where NumPy's `u8` is eight.
-pub fn parse_dtype(name: &str) -> Result<Dtype, restride::Error> {
-    match <Element as ValueEnum>::from_str(name, false) {
-        Ok(element) => Ok(element.scalar().into()),
-        Err(_) => name.parse(),
+/// The program's short names count bits, and NumPy's codes count bytes. So a code such as `f8` needs
+/// its byte order, which no name has.
+pub fn parse_dtype(name: &str) -> Result<Dtype> {
+    if let Ok(element) = <Element as ValueEnum>::from_str(name, false) {
+        return Ok(element.scalar().into());
     }
+    let dtype: Dtype = name.parse()?;
+    let is_code = name.get(1..).is_some_and(|it| it.parse::<u8>().is_ok());
+    anyhow::ensure!(
+        !is_code || dtype.scalar().is_none(),
+        "that could count bits or bytes; write {dtype} or '<{name}' for NumPy's type"
+    );
+    Ok(dtype)
 }
 
 /// Describes an input that has no header.

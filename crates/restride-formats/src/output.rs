@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
@@ -11,6 +12,9 @@ use crate::array::{blamed, create_with};
 use crate::checkpoint::header::{self, Entry};
 use crate::checkpoint::{INDEX_SUFFIX, USUAL_NAME, index, index_of, name_of};
 use crate::{Dtype, StoredArray, npy};
+
+/// The most bytes in a name, on the usual file systems.
+const LONGEST_NAME: usize = 255;
 
 /// New files whose headers are written, and whose [arrays](Output::arrays) are yet to be copied to.
 ///
@@ -264,7 +268,11 @@ impl Undo {
         let Some(old) = fs::canonicalize(path).ok().filter(|old| old.is_file()) else {
             return Ok(());
         };
-        let aside = old.with_file_name(format!(".restride-old-{}", name_of(&old)));
+        let mut name = format!(".restride-old-{}", name_of(&old));
+        if name.len() > LONGEST_NAME {
+            name = format!(".restride-old-{:x}", RandomState::new().hash_one(&name));
+        }
+        let aside = old.with_file_name(name);
         fs::rename(&old, &aside).map_err(|error| Error::writing(path, error))?;
         self.aside.push((old, aside));
         Ok(())

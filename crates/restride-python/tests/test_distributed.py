@@ -112,10 +112,11 @@ def test_ranks_agree_with_numpy_with_no_tags_and_no_eager_sends(side):
 
 def test_the_signatures_are_those_on_record_and_no_transport_is_imported():
     program = """
-        import inspect, sys
-        from restride import distributed
+        import inspect, sys, restride
 
+        distributed = restride.distributed
         assert not {"torch", "mpi4py"} & sys.modules.keys()
+        assert [name for name in dir(distributed) if name[0] != "_"] == distributed.__all__
         for name in dir(distributed):
             if name[0] != "_":
                 item = getattr(distributed, name)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy
 import pytest
+from test_surface import NAMES
 
 import restride
 
@@ -29,7 +30,7 @@ def test_the_packages_own_example():
     run_examples(restride.__doc__, "restride")
 
 
-@pytest.mark.parametrize("name", restride.__all__)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_name_has_an_example_and_its_members_have_docstrings(name):
     item = getattr(restride, name)
     run_examples(item.__doc__, name, numpy=numpy, restride=restride)

@@ -194,6 +194,14 @@ def test_a_checkpoint_replaces_all_of_an_older_one(tmp_path, save):
         assert_same(restride.load(tmp_path), arrays)
 
 
+def test_shards_with_the_longest_names_are_replaced(tmp_path, save):
+    path = tmp_path / f"{'m' * (255 - len('-00001-of-00002.safetensors'))}.safetensors"
+    for number in range(2):
+        save(arrays := {name: np.full(1, number) for name in "ab"}, path, max_shard_bytes=8)
+    assert len(os.listdir(tmp_path)) == 3
+    assert_same(restride.load(tmp_path), arrays)
+
+
 def test_a_checkpoint_can_be_saved_over_itself(tmp_path, save):
     restride.save(weights(), tmp_path, max_shard_bytes=100)
     save(
@@ -516,3 +524,17 @@ def test_a_file_is_not_taken_for_a_folder_of_shards(tmp_path):
     with pytest.raises(OSError, match="notes"):
         restride.save(three_from(0), notes, max_shard_bytes=400)
     assert (list(tmp_path.iterdir()), notes.read_text()) == ([notes], "keep")
+
+
+def test_a_dtype_does_not_read_a_header_as_numbers(tmp_path):
+    np.save(path := tmp_path / "four.npy", np.arange(4, dtype="f4"))
+    with pytest.raises(ValueError, match="give the dtype to load"):
+        restride.open(path, "float32")
+    assert np.asarray(restride.open(path, "float32", offset=128)).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["model.pt", "model.PTH", "pytorch_model.bin", "a.raw", "a.npz"])
+def test_a_checkpoint_does_not_take_the_name_of_another_format(tmp_path, name):
+    with pytest.raises(ValueError, match="saved as safetensors"):
+        restride.save({"weight": np.ones(2)}, tmp_path / name)
+    assert list(tmp_path.iterdir()) == []

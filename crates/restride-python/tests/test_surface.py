@@ -1,5 +1,6 @@
 """The public names and signatures, which programs rely on. `surface.txt` may only gain."""
 
+import builtins
 import inspect
 import pickle
 from pathlib import Path
@@ -13,6 +14,7 @@ from restride import Layout
 
 PROTOCOLS = ["__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__"]
 PROTOCOLS += ["__dlpack_device__", "__getitem__", "__setitem__", "__len__", "__enter__"]
+NAMES = sorted([*restride.__all__, "open"])
 
 
 def public(item):
@@ -28,7 +30,7 @@ def spelt(name, item):
 
 
 def surface():
-    for name in restride.__all__:
+    for name in NAMES:
         yield spelt(name, item := getattr(restride, name))
         if inspect.isclass(item):
             names = {*dir(item), *getattr(item, "__annotations__", ())}
@@ -42,8 +44,12 @@ def test_the_names_and_signatures_are_those_on_record():
 
 
 def test_nothing_else_is_public_and_all_belongs_to_the_package():
-    assert [name for name in public(restride) if name != "torch"] == restride.__all__
-    assert {getattr(restride, name).__module__ for name in restride.__all__} == {"restride"}
+    assert [name for name in public(restride) if name not in ("distributed", "torch")] == NAMES
+    assert {getattr(restride, name).__module__ for name in NAMES} == {"restride"}
+
+
+def test_importing_all_names_hides_none_of_pythons_own():
+    assert set(restride.__all__).isdisjoint(dir(builtins))
 
 
 def test_the_stub_matches_the_native_module():

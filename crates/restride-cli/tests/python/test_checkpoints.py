@@ -102,6 +102,7 @@ def test_raw_binary_is_read_and_written(program):
         assert program.output.read_bytes() == values.astype("f4").tobytes("C")
     program.refuses("in.dat: the file is truncated", "--raw-dtype=f64", "--raw-shape=7")
     program.refuses("--raw-shape", "--raw-dtype=f64")
+    program.refuses("write float64 or '<f8'", "--raw-dtype=f8", "--raw-shape=1")
     program.refuses("give its dtype and shape")
     program.output = program.input
     program.refuses("has bytes before its array", *raw)

@@ -12,7 +12,8 @@ import typing as _typing
 from . import _native, _process
 from ._array import Array, empty, view
 from ._explanation import Explanation
-from ._files import Checkpoint, FileArray, load, open
+from ._files import Checkpoint, FileArray, load
+from ._files import open as open
 from ._joining import concatenate, stack
 from ._mirrored import Mirrored, Traffic
 from ._moving import to
@@ -40,6 +41,7 @@ from ._pools import PoolStatistics, pool_statistics, set_pool_cap, trim_pool
 from ._saving import save, save_async
 
 __version__: str = _native.__version__
+# `open` is left out, or `from restride import *` would replace Python's own.
 __all__ = [
     "Array",
     "Checkpoint",
@@ -66,7 +68,6 @@ __all__ = [
     "gpu_count",
     "indexed",
     "load",
-    "open",
     "pin",
     "plan",
     "pool_statistics",
@@ -81,7 +82,7 @@ __all__ = [
 ]
 
 # Reprs and pickles then name the package, and none of its private modules.
-for _name in __all__:
+for _name in [*__all__, "open"]:
     if globals()[_name].__module__ != __name__:
         globals()[_name].__module__ = __name__
 del _name
@@ -91,7 +92,7 @@ _process.attach()
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Import `restride.torch`, and with it PyTorch, only when a program names it."""
-        if name == "torch":
-            return __import__("restride.torch", fromlist=["enable"])
+        """Import a subpackage, and with `restride.torch` PyTorch, only when a program names it."""
+        if name in ("distributed", "torch"):
+            return __import__(f"restride.{name}", fromlist=["__all__"])
         raise AttributeError(f"module 'restride' has no attribute {name!r}")

@@ -56,8 +56,8 @@ class FileArray(_native.RawFileArray, Sliceable):
 class Checkpoint(Mapping[str, FileArray]):
     """A read-only mapping of names to the arrays of a checkpoint, in the order of its files.
 
-    A file is closed when the checkpoint and all arrays from it are gone. The end of a `with` block
-    lets go of the checkpoint's share.
+    Only `open` makes one. A file is closed when the checkpoint and all arrays from it are gone. The
+    end of a `with` block lets go of the checkpoint's share.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -127,6 +127,11 @@ def open(
     """
     name = os.fsdecode(path)
     if dtype is not None:
+        if offset == 0 and name.lower().endswith((".npy", ".safetensors")):
+            raise ValueError(
+                f"a dtype would read the header of {name} as raw numbers; to convert its arrays, "
+                "give the dtype to load(), or copy them with cast=True"
+            )
         return _open_raw(name, dtype, shape, order, offset)
     if shape is not None or order != "C" or offset != 0:
         raise TypeError("shape, order and offset describe raw binary, which needs a dtype too")

@@ -182,7 +182,7 @@ def _checked(
         if metadata is not None or max_shard_bytes is not None:
             raise ValueError("only a checkpoint has metadata and shards; give a mapping of arrays")
         format = _FORMATS[suffix]
-    elif suffix in (".npy", ".npz"):
+    elif suffix in (*_FORMATS, ".npz", ".pt", ".pth"):
         raise ValueError(f"a mapping is saved as safetensors, which {path} is not the name for")
     else:
         format = "safetensors"

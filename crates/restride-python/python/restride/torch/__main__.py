@@ -73,8 +73,8 @@ def main() -> NoReturn:
     paths = [startup, os.environ.get("PYTHONPATH", "")]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-        "RESTRIDE_TORCH_MIN_BYTES": "" if options.min_bytes is None else str(options.min_bytes),
-        "RESTRIDE_TORCH_REPORT": str(os.getpid()) if options.report else "",
+        "_RESTRIDE_TORCH_MIN_BYTES": "" if options.min_bytes is None else str(options.min_bytes),
+        "_RESTRIDE_TORCH_REPORT": str(os.getpid()) if options.report else "",
     }
     is_command = not program[0].startswith("-") and not os.path.exists(program[0])
     command = shutil.which(program[0]) if is_command else None

@@ -12,8 +12,8 @@ import sys
 
 
 def _enable(_torch: object) -> None:
-    min_bytes = os.environ.get("RESTRIDE_TORCH_MIN_BYTES")
-    first_process = os.environ.get("RESTRIDE_TORCH_REPORT")
+    min_bytes = os.environ.get("_RESTRIDE_TORCH_MIN_BYTES")
+    first_process = os.environ.get("_RESTRIDE_TORCH_REPORT")
     try:
         from restride.torch import _statistics, enable
 
