@@ -15,6 +15,8 @@ use xshell::{Shell, cmd};
 const RELEASES: [&str; 1] = ["3727fba"];
 
 const PUBLIC_CRATE: &str = "restride";
+/// Public too, but the first release lacks it.
+const FORMATS_CRATE: &str = "restride-formats";
 const INTERNAL_CRATES: [&str; 2] = ["restride-layout", "restride-cuda"];
 
 /// It must know the JSON that the toolchain's rustdoc writes, so a new toolchain may need a new one.
@@ -35,7 +37,10 @@ pub fn run(shell: &Shell) -> Result<()> {
         );
         released.keep_internal_items(&exports)?;
 
-        let names = [PUBLIC_CRATE].into_iter().chain(INTERNAL_CRATES);
+        let names = [PUBLIC_CRATE]
+            .into_iter()
+            .chain(INTERNAL_CRATES)
+            .chain([FORMATS_CRATE]);
         for (name, (old, new)) in names.zip(released.crates().zip(current.crates())) {
             let [old_file, new_file] =
                 [release, "current"].map(|tree| folder.join(format!("{name}-{tree}.json")));
@@ -80,6 +85,7 @@ fn check_out(shell: &Shell, commit: &str, folder: &Path) -> Result<PathBuf> {
 struct Api {
     public: Value,
     internal: Vec<Value>,
+    formats: Option<Value>,
 }
 
 impl Api {
@@ -104,11 +110,17 @@ impl Api {
         Ok(Api {
             public: describe(PUBLIC_CRATE)?,
             internal: (INTERNAL_CRATES.into_iter().map(describe)).collect::<Result<_>>()?,
+            formats: (workspace.join("crates").join(FORMATS_CRATE).exists())
+                .then(|| describe(FORMATS_CRATE))
+                .transpose()?,
         })
     }
 
     fn crates(&self) -> impl Iterator<Item = &Value> {
-        [&self.public].into_iter().chain(&self.internal)
+        [&self.public]
+            .into_iter()
+            .chain(&self.internal)
+            .chain(&self.formats)
     }
 
     /// The documented `pub use` items at the public crate's root that name another crate's item, each

@@ -3,8 +3,8 @@
  * This header is C99 and C++, and needs no CUDA header. Link with -lrestride.
  *
  * There is nothing to initialise, and any thread may call any function. A program that names only
- * host memory gets no CUDA context. Every function that returns a status checks its arguments
- * before any byte moves, and leaves its outputs alone if it fails.
+ * pageable memory, and no stream of its own, gets no CUDA context. Every function that returns a
+ * status checks its arguments before any byte moves, and leaves its outputs alone if it fails.
  *
  * Later releases of librestride.so.0 only add: functions, constants, and fields at the end of
  * restride_options. */
@@ -22,7 +22,7 @@ extern "C" {
 /* ---- Versions and errors ---- */
 
 /* The header's release, as major * 1000000 + minor * 1000 + patch. */
-#define RESTRIDE_VERSION 1000
+#define RESTRIDE_VERSION 1001
 
 /* The loaded library's release, in the same form. */
 int restride_version(void);
@@ -117,9 +117,9 @@ typedef struct restride_options {
  *
  * Each pointer is that of element (0, 0, ...), in pageable, pinned, device or managed memory; the
  * library finds out which. It may be null if the array is empty. The shapes must be equal. If the
- * types differ, each number is cast; only complex to real is refused. The destination must not name
- * a byte twice, and nothing outside it is written. If the arrays overlap, it is as if the source
- * were read first.
+ * types differ, each number is cast, though not from complex to real, nor to or from RESTRIDE_BYTE.
+ * The destination must not name a byte twice, and nothing outside it is written. If the arrays
+ * overlap, it is as if the source were read first.
  *
  * Like cudaMemcpy, it first waits for the legacy default stream of each GPU whose device or managed
  * memory it names. Work on non-blocking streams is the caller's to wait for. */

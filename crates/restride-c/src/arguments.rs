@@ -136,6 +136,8 @@ impl Options {
             Sum, Product, Min, Max, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor,
         ];
         const KNOWN_BYTES: usize = size_of::<RawOptions>();
+        // Programs of the first release pass this size. A new field must be read only if it is there.
+        const _: () = assert!(KNOWN_BYTES == 24);
         if raw.is_null() {
             return Ok(Options::default());
         }

@@ -105,6 +105,33 @@ fn fortran_has_the_headers_constants_but_for_its_types() {
     assert_eq!(in_fortran, constants(HEADER));
 }
 
+/// The words and signs of a header or a module, without its comments and its version.
+fn tokens(source: &str) -> Vec<&str> {
+    let code = source.split("/*").map(|it| it.rsplit("*/").next().unwrap());
+    let lines = code.flat_map(str::lines);
+    let lines = lines.filter(|line| !line.contains("define RESTRIDE_VERSION"));
+    let code = lines.map(|line| line.split('!').next().unwrap());
+    let words = code.flat_map(|it| it.split([' ', ',', '&', '(', ')', ';']));
+    words.filter(|word| !word.is_empty()).collect()
+}
+
+/// `released/` has a folder for each release, with its header and its Fortran module.
+#[test]
+fn the_header_and_the_module_have_only_gained_since_every_release() {
+    let (shell, folder) = (Shell::new().unwrap(), env!("CARGO_MANIFEST_DIR"));
+    let releases = shell.read_dir(format!("{folder}/released")).unwrap();
+    assert!(!releases.is_empty());
+    let module = include_str!("../fortran/restride.f90");
+    for release in releases {
+        for (name, source) in [("restride.h", HEADER), ("restride.f90", module)] {
+            let released = shell.read_file(release.join(name)).unwrap();
+            let mut current = tokens(source).into_iter();
+            let lost = (tokens(&released).into_iter()).find(|&old| !current.any(|new| new == old));
+            assert_eq!(lost, None, "{name} of {}", release.display());
+        }
+    }
+}
+
 /// `cargo xtask test` skips the modules of this name if a tool is missing.
 mod with_fortran {
     use super::{Installed, TRANSPOSED, cmd};

@@ -102,6 +102,8 @@ fn released_command_lines_parse() {
     for line in [
         "copy a b --slice -1:0:-2,...,None,newaxis,3 --permute -1,0,1 --device gpu",
         "copy a b --slice [0,2] --permute (1,0)",
+        "copy a b --dtype bfloat16 --raw-dtype >u2 --raw-shape 2,3 --raw-order F --raw-offset 5",
+        "copy a b --dtype f16 --raw-dtype u8 --raw-shape (2,3)",
         "explain a --slice ::2 --permute 1,0 --from pinned --to device",
         "explain --shape 64,224,3 --dtype uint8 --slice 0 --permute 1,0 --from managed --to pinned",
         "bench --json --section layouts --case a,b --route hh,hp,hd,ph,pp,pd,dh,dp,dd --reverse --workloads a",

@@ -194,8 +194,10 @@ def test_the_benchmark_checks_its_results(build):
     assert len(re.findall(r"(subarray type|by hand, pinned) +[\d.]+ ms", output)) == 6
 
 
-def test_only_mpis_names_are_exported():
+def test_only_mpis_names_are_exported_and_all_of_every_release():
     symbols = subprocess.check_output(["nm", "--dynamic", "--defined-only", SHIM], text=True)
     names = {line.split()[-1] for line in symbols.splitlines()}
-    assert {"MPI_Send", "PMPI_Send", "MPI_Ineighbor_alltoallw"} <= names
+    released = {name for it in (CRATE / "released").iterdir() for name in it.read_text().split()}
+    assert "MPI_Send" in released
+    assert {*released, "PMPI_Send"} - names == set()
     assert [name for name in names if not re.match("P?MPIX?_", name)] == []

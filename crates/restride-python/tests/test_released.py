@@ -3,12 +3,13 @@
 Each `released-*.txt` is what this file printed, when run as a script, at that release.
 """
 
+import importlib
 import inspect
 from inspect import Parameter
 from pathlib import Path
 
 import pytest
-from test_surface import surface
+from test_surface import spelt, surface
 
 import restride
 
@@ -28,6 +29,25 @@ def listing():
                     yield f"{name}.{member}"
             if issubclass(item, str):
                 yield f"{name}.__str__"
+    yield from listing_of("distributed")
+
+
+def listing_of(module):
+    for name in (package := importlib.import_module(f"restride.{module}")).__all__:
+        item = getattr(package, name)
+        yield spelt(f"{module}.{name}", item.__init__ if module == "distributed" else item)
+        members = (
+            {*dir(item), *getattr(item, "__annotations__", ())} if inspect.isclass(item) else ()
+        )
+        for member in sorted(it for it in members if it[0] != "_"):
+            yield spelt(f"{module}.{name}.{member}", getattr(item, member, None))
+
+
+def released_lines(is_of_torch):
+    """The lines of each release that are about `restride.torch`, or else the others."""
+    for release in RELEASES:
+        lines = release.read_text().splitlines()
+        yield release.name, [it for it in lines if it.startswith("torch.") == is_of_torch]
 
 
 def parsed(lines):
@@ -83,8 +103,19 @@ def broken(released, current):
 def test_the_surface_of_every_release_remains():
     assert RELEASES
     assert isinstance(restride.__version__, str)
-    for release in RELEASES:
-        assert broken(release.read_text().splitlines(), listing()) == [], release.name
+    for name, lines in released_lines(is_of_torch=False):
+        assert broken(lines, listing()) == [], name
+
+
+def test_the_surface_under_pytorch_remains_with_the_operators_that_exported_programs_hold():
+    torch = pytest.importorskip("torch")
+    importlib.import_module("restride.torch")
+    for name, lines in released_lines(is_of_torch=True):
+        assert broken(lines, listing_of("torch")) == [], name
+    copy = "dst src op cast scale bias scale_number bias_number"
+    for name, released in {"copy": copy, "fill": "dst src op cast"}.items():
+        arguments = getattr(torch.ops.restride, name).default._schema.arguments
+        assert " ".join(it.name for it in arguments).startswith(released)
 
 
 @pytest.mark.parametrize(
@@ -126,4 +157,4 @@ def test_an_addition_is_allowed(old, new):
 
 
 if __name__ == "__main__":
-    print(*listing(), sep="\n")
+    print(*listing(), *listing_of("torch"), sep="\n")
