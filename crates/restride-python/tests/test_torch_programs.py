@@ -174,4 +174,4 @@ def test_the_sweep_runs_on_the_host(tmp_path):
 
 def test_the_jobs_run_on_a_small_model(saved_model, tmp_path):
     rows = benchmark(tmp_path, "torch_jobs.py", "--layers=1", "--turns=1")
-    assert [row["with_ms"] > 0 for row in rows] == [True] * 6
+    assert [row["with_ms"] > 0 for row in rows] == [True] * 7

@@ -8,7 +8,7 @@ use super::Figure;
 use super::child::{FreshCache, Probe};
 use crate::bench::timing::{milliseconds, timed};
 
-const COLD_TARGET_MS: f64 = 150.0;
+const COLD_TARGET_MS: f64 = 20.0;
 const CACHED_TARGET_MS: f64 = 3.0;
 const BUFFER_BYTES: usize = 8 << 20;
 const EMPTY_KERNEL: &str = r#"extern "C" __global__ void empty() {}"#;
