@@ -12,6 +12,10 @@ from hypothesis import strategies as st
 
 import restride
 
+# Python's arguments for starting two ranks that meet on this host.
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+TORCHRUN += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
 
 def require_gpu():
     if not restride.gpu_count():

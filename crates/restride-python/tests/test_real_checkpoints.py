@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import fetched
+from support import TORCHRUN, fetched
 
 import restride
 
@@ -75,9 +75,13 @@ def test_it_shards_bit_for_bit(checkpoint, tmp_path):
         (tmp_path / shard).unlink()
 
 
-def test_tensor_parallel_ranks_give_the_models_output(torch):
+@pytest.mark.parametrize(
+    "start", [[EXAMPLE, "--ranks=4"], [*TORCHRUN, EXAMPLE]], ids=["alone", "torchrun"]
+)
+def test_tensor_parallel_ranks_give_the_models_output(torch, monkeypatch, start):
     downloaded(BERT)
-    command = [sys.executable, EXAMPLE, "--ranks=4"]
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    command = [sys.executable, *start]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     likeness = [float(line.split()[0]) for line in result.stdout.splitlines()]

@@ -8,7 +8,7 @@ import sys
 import textwrap
 
 import pytest
-from support import run_python
+from support import TORCHRUN, run_python
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 
@@ -135,8 +135,7 @@ def test_torchruns_ranks_use_it_on_their_process_groups_threads_too(python):
         assert [part.mean() for part in parts] == [0, 1]
         distributed.destroy_process_group()
     """
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "program.py"]
+    torchrun = [*TORCHRUN, "program.py"]
     result = python(*LAUNCHER, "--report", "--min-bytes=1000", *torchrun, program=program)
     launcher, *ranks = reported(result)
     assert launcher == ("0", "0.0")
