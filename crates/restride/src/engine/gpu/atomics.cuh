@@ -28,14 +28,16 @@ INLINE void update_under_lock(Bits* dst, Bits number) {
     typedef typename WordOfSize<sizeof(Bits) == 16 ? 8 : sizeof(Bits)>::Type Part;
     constexpr int PARTS = sizeof(Bits) / sizeof(Part);
     u32* const lock = locks + (u64)dst / sizeof(Bits) % LOCKS;
-    // The lock is given back within the loop, so that no thread holds it while its warp still spins.
-    for (bool is_done = false; !is_done;) {
+    // The threads of a warp go round together. Otherwise the compiler may put the waiting in a loop of
+    // its own, and before Volta a holder of the lock cannot run while the rest of its warp is in that.
+    const u32 together = __activemask();
+    for (bool is_done = false; __any_sync(together, !is_done);) {
         // A minimum or a logical operation mostly changes nothing, which takes no lock to see.
         if constexpr (PARTS == 1) {
             const Bits old = *(volatile Bits*)dst;
-            if (updated(old, number) == old) return;
+            is_done = is_done || updated(old, number) == old;
         }
-        if (atomicCAS(lock, 0u, 1u) == 0) {
+        if (!is_done && atomicCAS(lock, 0u, 1u) == 0) {
             __threadfence();
             Part parts[PARTS];
             Bits bits;
