@@ -104,6 +104,7 @@ impl Shape {
 #[repr(C)]
 pub(crate) struct CoefficientShape {
     pub period: Divisor,
+    pub spacing: Divisor,
     pub plane_strides: [isize; 2],
     pub strides: [[isize; 2]; IN_TURN_AXES],
 }

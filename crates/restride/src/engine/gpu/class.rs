@@ -121,6 +121,8 @@ pub(crate) struct Elements {
     pub reading: Reading,
     /// The scale and the bias, where they are arrays.
     pub arrays: [Option<CoefficientArray>; 2],
+    /// Whether all of a thread's groups have the same values of those, which it then loads once.
+    pub has_same_coefficients: bool,
     /// Whether threads may accumulate into one scalar at once.
     pub is_atomic: bool,
 }
@@ -139,6 +141,8 @@ pub(crate) enum Reading {
     Words { channels: usize },
     /// As an aligned word from each of several planes, whose scalars it interleaves.
     Planes { channels: usize },
+    /// As an aligned word along y for each scalar of the group. That gives as many groups, in a square.
+    Squares,
     /// Scalar by scalar, with no gaps.
     Contiguous,
     /// Scalar by scalar, at any stride.
@@ -165,13 +169,14 @@ impl Elements {
             }
             Reading::Words { .. }
             | Reading::Planes { .. }
+            | Reading::Squares
             | Reading::Contiguous
             | Reading::Strided => VECTOR / dst.max(src).max(2),
             Reading::Single | Reading::InTurn => 1,
         }
     }
 
-    fn varies_along_x(self) -> bool {
+    pub fn varies_along_x(self) -> bool {
         self.arrays
             .iter()
             .flatten()
@@ -182,7 +187,9 @@ impl Elements {
     pub fn unroll(self, wide: bool) -> usize {
         match self.reading {
             Reading::InTurn => 1,
-            Reading::Words { channels: 2.. } | Reading::Planes { .. } => 2,
+            Reading::Squares if self.group() > 4 || self.has_same_coefficients => 1,
+            Reading::Squares | Reading::Words { channels: 2.. } | Reading::Planes { .. } => 2,
+            _ if self.has_same_coefficients && !wide => 4,
             _ if self.varies_along_x() && self.group() > 1 => 2,
             Reading::Contiguous | Reading::Strided if self.group() > 4 => 2,
             Reading::Strided | Reading::Single if wide => 2,
@@ -210,10 +217,15 @@ impl fmt::Display for Elements {
             Reading::Words { channels: 1 } => write!(f, "aligned groups of {group}"),
             Reading::Words { channels } => write!(f, "{channels} channels in groups of {group}"),
             Reading::Planes { channels } => write!(f, "{channels} planes in groups of {group}"),
+            Reading::Squares => write!(f, "squares of {group}"),
             Reading::Contiguous => write!(f, "unaligned groups of {group}"),
             Reading::Strided => write!(f, "strided groups of {group}"),
             Reading::Single => write!(f, "single scalars"),
             Reading::InTurn => write!(f, "scalars in turn"),
+        }?;
+        match self.has_same_coefficients {
+            true => write!(f, " that share coefficients"),
+            false => Ok(()),
         }
     }
 }

@@ -12,13 +12,15 @@
 //                       and its source is this many aligned words that interleave the groups of
 //                       this many planes, which are plane_stride bytes apart.
 // FROM_PLANES           whether it is the source that has those planes, and the destination the words
-// STRIDED               whether the source may have any stride along x, and there may be a y
+// STRIDED               whether the source may have any stride along x, and there may be a y. With
+//                       CHANNELS, each word of the source is then one position along x.
 // UNROLL                items that each thread has in flight
 // ATOMIC                whether other threads may accumulate into the same scalars
 // IN_TURN               whether scalars may be misaligned, and each thread takes items that are x_len
 //                       apart one after the other. Only those can then name the same scalar.
 // SCALE_CODE, BIAS_CODE the type of that coefficient's array, or SCALAR_CODES if it is a number
 // SCALE_VARIES, BIAS_VARIES  whether it changes along x
+// SAME_COEFFICIENTS     whether every row has the same ones, and so have items that are `spacing` apart
 
 typedef WordOfSize<GROUP * sizeof(Dst)>::Type DstWord;
 typedef WordOfSize<(CHANNELS ? GROUP : 1) * sizeof(Src)>::Type SrcWord;
@@ -31,7 +33,8 @@ constexpr bool HAS_ARRAYS = SCALE_CODE != SCALAR_CODES || BIAS_CODE != SCALAR_CO
 
 // How the arrays of coefficients move. It mirrors CoefficientShape in arguments.rs.
 struct CoefficientShape {
-    Divisor period;  // they start again after so many scalars along x
+    Divisor period;   // they start again after so many scalars along x
+    Divisor spacing;  // between the items of a thread, if they have SAME_COEFFICIENTS
     i64 plane_strides[2];
     i64 strides[MAX_AXES][2];  // along the axes of Shape
 };
@@ -87,6 +90,19 @@ INLINE void load_coefficients(Real (&out)[GROUP], const Coefficient& coefficient
         for (int j = 0; j < GROUP; ++j) out[j] = value_of<CODE>(bits[j]);
     }
 }
+
+// Those of one group, from the offsets of the scale's row and the bias's.
+struct GroupCoefficients {
+    Real scales[GROUP], biases[GROUP];
+
+    INLINE void load(const Offset (&rows)[2], Offset at, u32 wanted, const Coefficients& coefficients,
+                     const CoefficientShape& arrays) {
+        load_coefficients<SCALE_CODE, SCALE_VARIES>(scales, coefficients.scale, rows[0], (Offset)arrays.strides[0][0], at,
+                                                    wanted, arrays.period);
+        load_coefficients<BIAS_CODE, BIAS_VARIES>(biases, coefficients.bias, rows[1], (Offset)arrays.strides[0][1], at,
+                                                  wanted, arrays.period);
+    }
+};
 
 template <int N>
 INLINE void advance_along(const Axis& axis, const Count (&position)[N], Places<N>& places,
@@ -149,6 +165,8 @@ struct Group {
     INLINE void load(u8* dst_row, const u8* src_row, Count x, bool valid, const Shape& shape) {
         const Offset stride = STRIDED ? (Offset)shape.axes[0].src_stride : (FROM_PLANES ? 1 : PLANES) * (Offset)sizeof(Src);
         at = (Offset)x * GROUP;
+        // Taking turns with y leads some items past the end of x.
+        if (CHANNELS && STRIDED) valid &= at < (Offset)shape.axes[0].len.value;
         wanted = valid ? WHOLE_GROUP : 0;
         if (CHANNELS == 0 && GROUP > 1) {
             at -= (Offset)((u64)dst_row % sizeof(DstWord) / sizeof(Dst));
@@ -162,13 +180,13 @@ struct Group {
 #pragma unroll
         for (int j = 0; j < LOADS; ++j) {
             if (CHANNELS ? valid : wanted >> j & 1) loaded[j] = load_source<SrcWord>(src);
-            src += FROM_PLANES ? shape.plane_stride : CHANNELS ? (i64)sizeof(SrcWord) : stride;
+            src += FROM_PLANES ? shape.plane_stride : CHANNELS && !STRIDED ? (i64)sizeof(SrcWord) : stride;
         }
         if (READS_OLD && wanted == WHOLE_GROUP) old = IN_TURN ? load_scalar<DstWord>(dst) : *(const DstWord*)dst;
     }
 
     INLINE void store(const Shape& shape, const Coefficients& coefficients, const CoefficientShape& arrays,
-                      const Offset (&rows)[2]) {
+                      const Offset (&rows)[2], GroupCoefficients& own) {
         if (wanted == 0) return;
         const bool is_whole = CHANNELS != 0 || GROUP == 1 || wanted == WHOLE_GROUP;
         Src sources[GROUP * PLANES];
@@ -183,17 +201,13 @@ struct Group {
         }
 #pragma unroll
         for (int plane = 0; plane < PLANES; ++plane) {
-            Real scales[GROUP], biases[GROUP];
-            load_coefficients<SCALE_CODE, SCALE_VARIES>(scales, coefficients.scale,
-                                                        rows[0] + plane * (Offset)arrays.plane_strides[0],
-                                                        (Offset)arrays.strides[0][0], at, wanted, arrays.period);
-            load_coefficients<BIAS_CODE, BIAS_VARIES>(biases, coefficients.bias,
-                                                      rows[1] + plane * (Offset)arrays.plane_strides[1],
-                                                      (Offset)arrays.strides[0][1], at, wanted, arrays.period);
+            const Offset in_plane[2] = {rows[0] + plane * (Offset)arrays.plane_strides[0],
+                                        rows[1] + plane * (Offset)arrays.plane_strides[1]};
+            if (!SAME_COEFFICIENTS) own.load(in_plane, at, wanted, coefficients, arrays);
 #pragma unroll
             for (int j = 0; j < GROUP; ++j) {
                 const int interleaved = j * PLANES + plane, planar = plane * GROUP + j;
-                const Dst number = converted(sources[FROM_PLANES ? planar : interleaved], scales[j], biases[j]);
+                const Dst number = converted(sources[FROM_PLANES ? planar : interleaved], own.scales[j], own.biases[j]);
                 Dst& result = scalars[FROM_PLANES ? interleaved : planar];
                 result = ATOMIC ? number : updated(result, number);
             }
@@ -233,30 +247,42 @@ struct Group {
 #define LAUNCH_BOUNDS 512, 2
 #define TAKES_COEFFICIENTS
 
-// Takes UNROLL items that are a block apart.
-INLINE void process(Count first, const Binding& binding, const Shape& shape, const Coefficients& coefficients,
-                    const CoefficientShape& arrays) {
+// Takes UNROLL items that are `spacing` apart.
+INLINE void process(Count first, Count spacing, const Binding& binding, const Shape& shape,
+                    const Coefficients& coefficients, const CoefficientShape& arrays) {
     Count item[UNROLL], x[UNROLL];
 #pragma unroll
-    for (int i = 0; i < UNROLL; ++i) item[i] = first + i * blockDim.x;
+    for (int i = 0; i < UNROLL; ++i) item[i] = first + i * spacing;
     CoefficientRows<UNROLL> coefficient_rows = {};
     const Places<UNROLL> rows = locate_rows(item, x, coefficient_rows, binding, shape, arrays);
     Group groups[UNROLL] = {};
 #pragma unroll
     for (int i = 0; i < UNROLL; ++i) {
-        bool valid = rows.valid[i] && first + i * blockDim.x < (Count)shape.items;
+        bool valid = rows.valid[i] && first + i * spacing < (Count)shape.items;
         groups[i].load(binding.dst + rows.dst[i], binding.src + rows.src[i], x[i], valid, shape);
     }
+    GroupCoefficients own;
+    if (SAME_COEFFICIENTS) own.load({0, 0}, groups[0].at, WHOLE_GROUP, coefficients, arrays);
 #pragma unroll
-    for (int i = 0; i < UNROLL; ++i) groups[i].store(shape, coefficients, arrays, coefficient_rows.offsets[i]);
+    for (int i = 0; i < UNROLL; ++i) groups[i].store(shape, coefficients, arrays, coefficient_rows.offsets[i], own);
 }
 
 INLINE void run(ARGUMENTS, const Coefficients& coefficients, const CoefficientShape& arrays) {
     const Count items = (Count)shape.items, turn = IN_TURN ? (Count)shape.x_len : items;
+    if constexpr (SAME_COEFFICIENTS) {
+        // Each `spacing` threads take a stretch of UNROLL times as many items.
+        const Count spacing = (Count)arrays.spacing.value;
+        for (Count thread = (Count)blocks.index * blockDim.x + threadIdx.x;; thread += (Count)blocks.count * blockDim.x) {
+            Count stretch = thread;
+            const Count within = split(stretch, arrays.spacing), first = stretch * spacing * UNROLL + within;
+            if (first >= items) return;
+            process(first, spacing, binding, shape, coefficients, arrays);
+        }
+    }
     const Count per_block = blockDim.x * UNROLL;
     for (Count first = blocks.index * per_block + threadIdx.x; first < turn; first += blocks.count * per_block) {
         Count item = first;
-        do process(item, binding, shape, coefficients, arrays);
+        do process(item, blockDim.x, binding, shape, coefficients, arrays);
         while (IN_TURN && (item += turn) < items);
     }
 }

@@ -16,6 +16,9 @@ const MOST_CHANNELS: usize = 4;
 const SHORT_Y: usize = 16;
 /// Groups along x that items cover before they go on along a long y.
 const TILE_GROUPS: usize = 32;
+/// Groups with the same coefficients are a period apart. Beyond this one, a copy may have too few such
+/// groups to keep its threads busy.
+const LONGEST_SHARED_PERIOD: usize = 1 << 16;
 
 /// An axis that stands in for a missing x.
 const STILL: Axis = Axis::new(1, AxisStep::even(0), AxisStep::even(0));
@@ -89,8 +92,10 @@ impl Launch {
             listed: is_last_resort || nest.axes.iter().any(Axis::is_listed),
             batched: false,
         };
-        let blocks = order.items_at_once.div_ceil(block * elements.unroll(wide));
-        let (shape, coefficients) = order.shapes(wide);
+        let spacing = order.spacing(elements, block);
+        let stretches = (order.items_at_once).div_ceil(spacing * elements.unroll(wide));
+        let blocks = (stretches * spacing).div_ceil(block);
+        let (shape, coefficients) = order.shapes(spacing, wide);
         Launch {
             class,
             grid: reach.grid(blocks, class, 1, &machine.sizes),
@@ -117,6 +122,7 @@ fn single(each: Elementwise, x: &Axis) -> Elements {
         conversion: each.conversion,
         reading: Reading::Single,
         arrays: [0, 1].map(array),
+        has_same_coefficients: false,
         is_atomic: each.repeats,
     }
 }
@@ -135,7 +141,22 @@ fn in_groups(mut request: Request, each: Elementwise) -> Option<(Elements, ItemN
         ));
     }
     let mut elements = single(each, request.nest.axes.last()?);
-    elements.reading = choose_reading(&request, y, elements);
+    let mut outer = request.nest.axes.iter().rev().skip(1);
+    let rows_share_coefficients = elements.varies_along_x()
+        && outer.all(|axis| axis.coefficients == [0; 2])
+        && period <= LONGEST_SHARED_PERIOD;
+    elements.reading = match choose_reading(&request, y, elements) {
+        // Coefficients for each scalar of a square would not fit a thread's registers.
+        Reading::Squares if elements.varies_along_x() && !rows_share_coefficients => {
+            Reading::Strided
+        }
+        reading => reading,
+    };
+    elements.has_same_coefficients = rows_share_coefficients
+        && matches!(
+            elements.reading,
+            Reading::Words { channels: 1 } | Reading::Squares
+        );
     Some((
         elements,
         ItemNumbering::of_groups(request, y, elements, period)?,
@@ -269,6 +290,14 @@ fn choose_reading(request: &Request, y: Option<Axis>, elements: Elements) -> Rea
         |y: &Axis| converts && y.len <= MOST_CHANNELS && !y.is_listed() && y.src.is_even(src_size);
     let channels = y.filter(is_channels).map_or(1, |y| y.len);
     let words = Reading::Words { channels };
+    let side = group(Reading::Squares);
+    let is_squares = |y: Axis| {
+        !y.is_listed()
+            && y.src.is_even(src_size)
+            && [x.len, y.len].iter().all(|len| len.is_multiple_of(side))
+            && request.word(Side::Destination, |at| at < last) >= side * dst_size
+            && request.word(Side::Source, |at| at + 1 != last) >= side * src_size
+    };
     let first_within_row = last - usize::from(channels > 1);
     if x.src.is_even(channels * src_size)
         && x.len.is_multiple_of(group(words))
@@ -276,6 +305,8 @@ fn choose_reading(request: &Request, y: Option<Axis>, elements: Elements) -> Rea
         && request.word(Side::Source, |at| at < first_within_row) >= group(words) * src_size
     {
         words
+    } else if converts && side > 1 && y.is_some_and(is_squares) {
+        Reading::Squares
     } else if x.len <= group(Reading::Strided) || group(Reading::Strided) == 1 {
         Reading::Single
     } else if x.src.is_even(src_size) {
@@ -287,7 +318,7 @@ fn choose_reading(request: &Request, y: Option<Axis>, elements: Elements) -> Rea
 
 /// How the items of a launch are numbered, as `elements.cu` describes.
 struct ItemNumbering {
-    /// Its last axis is x, and the one before is y or the planes, if there are such.
+    /// Its last axis is x, before which come the planes and before those y, if there are such.
     nest: Nest,
     has_y: bool,
     planes: Option<Axis>,
@@ -305,27 +336,34 @@ struct ItemNumbering {
 impl ItemNumbering {
     /// Some items lie past the end of x or y, so there can be more than the kernel can count.
     fn of_groups(
-        request: Request,
+        mut request: Request,
         y: Option<Axis>,
         elements: Elements,
         period: usize,
     ) -> Option<ItemNumbering> {
-        let (axes, group) = (&request.nest.axes, elements.group());
-        let last = axes.len() - 1;
+        let (group, last) = (elements.group(), request.nest.axes.len() - 1);
+        let row_word = request.word(Side::Destination, |at| at < last);
+        let axes = &mut request.nest.axes;
         let (y, planes) = match elements.reading {
             Reading::Single | Reading::Strided | Reading::InTurn => (y, None),
             Reading::Words { channels: 2.. } | Reading::Planes { .. } => (None, y),
             Reading::Words { .. } | Reading::Contiguous => (None, None),
+            Reading::Squares => {
+                let [squares, planes] = cut(y?, group);
+                axes[last - 1] = squares;
+                axes.insert(last, planes);
+                (Some(squares), Some(planes))
+            }
         };
-        let row_word = request.word(Side::Destination, |at| at < last);
+        let (x, outer) = axes.split_last()?;
         // Only a row that is read scalar by scalar may start within a group.
         let most_head = match planes {
             Some(_) => 0,
             None => group.saturating_sub(row_word / elements.conversion.to.size()),
         };
-        let groups = (most_head + axes[last].len).div_ceil(group);
+        let groups = (most_head + x.len).div_ceil(group);
         let digits = y.map_or([1, 1, 1, 1, groups], |y| taking_turns(groups, y.len));
-        let outer = axes[..last - usize::from(y.or(planes).is_some())].iter();
+        let outer = outer[..outer.len() - y.iter().chain(&planes).count()].iter();
         let items = (outer.map(|axis| axis.len).chain(digits)).try_fold(1, usize::checked_mul)?;
         isize::try_from(items).ok()?;
         let apart = match elements.reading {
@@ -344,7 +382,18 @@ impl ItemNumbering {
         })
     }
 
-    fn shapes(&self, wide: bool) -> (Box<Shape>, Box<CoefficientShape>) {
+    /// The items from one of a thread's to its next.
+    fn spacing(&self, elements: Elements, block: usize) -> usize {
+        // With a y, a thread that keeps its coefficients has just one item.
+        if !elements.has_same_coefficients || self.has_y {
+            return block;
+        }
+        // The fewest groups that are whole periods. A group has a power of two of scalars.
+        let shared_twos = self.period.trailing_zeros().min(elements.group().ilog2());
+        block.next_multiple_of(self.period >> shared_twos)
+    }
+
+    fn shapes(&self, spacing: usize, wide: bool) -> (Box<Shape>, Box<CoefficientShape>) {
         // A thread goes through the planes by itself, so they are no axis to the kernel.
         let axes = self.nest.axes.iter().rev().copied().enumerate();
         let axes = axes
@@ -365,11 +414,24 @@ impl ItemNumbering {
 
         let mut coefficients: Box<CoefficientShape> = bytemuck::zeroed_box();
         coefficients.period = Divisor::new(self.period, wide);
+        coefficients.spacing = Divisor::new(spacing, wide);
         coefficients.plane_strides = self.planes.map_or([0; 2], |planes| planes.coefficients);
         (coefficients.strides.iter_mut().zip(axes))
             .for_each(|(strides, axis)| *strides = axis.coefficients);
         (shape, coefficients)
     }
+}
+
+/// An outer and an inner axis that together walk `axis`, whose length is a multiple of the inner one's.
+fn cut(axis: Axis, inner: usize) -> [Axis; 2] {
+    let times = |stride: isize| stride.wrapping_mul(inner as isize);
+    let outer = Axis {
+        len: axis.len / inner,
+        dst: AxisStep::even(times(axis.dst.stride)),
+        src: AxisStep::even(times(axis.src.stride)),
+        coefficients: axis.coefficients.map(times),
+    };
+    [outer, Axis { len: inner, ..axis }]
 }
 
 /// A warp takes a few groups of several rows, and its neighbours finish the lines that it starts.
@@ -407,6 +469,7 @@ pub(super) fn sample_classes() -> impl Iterator<Item = Class> {
         convert(BF16, F32, Words { channels: 1 }),
         convert(F16, U8, Words { channels: 3 }),
         convert(U8, F32, Planes { channels: 3 }),
+        convert(BF16, F32, Squares),
         convert(F64, I8, Contiguous),
         convert(F16, I64, Strided),
         convert(F32, F16, Single),
@@ -424,6 +487,7 @@ pub(super) fn sample_classes() -> impl Iterator<Item = Class> {
                 conversion,
                 reading,
                 arrays: [None; 2],
+                has_same_coefficients: false,
                 is_atomic: false,
             }),
             wide: flags & 1 != 0,

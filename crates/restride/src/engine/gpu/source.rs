@@ -209,6 +209,7 @@ pub(crate) fn source(class: Class) -> String {
 fn elements_macros(elements: Elements, wide: bool) -> Vec<(&'static str, usize)> {
     let (channels, strided) = match elements.reading {
         Reading::Words { channels } | Reading::Planes { channels } => (channels, false),
+        Reading::Squares => (elements.group(), true),
         Reading::Contiguous => (0, false),
         Reading::Strided | Reading::Single | Reading::InTurn => (0, true),
     };
@@ -230,6 +231,7 @@ fn elements_macros(elements: Elements, wide: bool) -> Vec<(&'static str, usize)>
         ("SCALE_VARIES", scale[1]),
         ("BIAS_CODE", bias[0]),
         ("BIAS_VARIES", bias[1]),
+        ("SAME_COEFFICIENTS", elements.has_same_coefficients.into()),
         ("GROUP", elements.group()),
         ("CHANNELS", channels),
         (

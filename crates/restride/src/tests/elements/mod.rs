@@ -49,6 +49,8 @@ fn common_layouts_get_the_fast_classes() {
         weights(&[(99, 1001, 1024), (1001, 1, 1)]),
         Reading::Contiguous
     );
+    assert_eq!(weights(&[(96, 64, 1), (64, 1, 96)]), Reading::Squares);
+    assert_eq!(weights(&[(97, 64, 1), (64, 1, 97)]), Reading::Strided);
     for (side, expected) in [
         (224, Reading::Words { channels: 3 }),
         (223, Reading::Strided),

@@ -183,8 +183,9 @@ fn random_nests_are_right() {
     };
     let seeds = (0..operations.len() * 150).into_par_iter();
     let seen: HashSet<_> = seeds.map(check_seed).collect();
-    // Words of 1 to 4 channels, 2 to 4 planes, contiguous scalars, and the other two with and without y.
-    assert_eq!(seen.len(), 12, "{seen:?}");
+    // Words of 1 to 4 channels, 2 to 4 planes, squares, contiguous scalars, and the other two with and
+    // without y.
+    assert_eq!(seen.len(), 13, "{seen:?}");
 }
 
 /// The batched class among the samples runs with the other batches.

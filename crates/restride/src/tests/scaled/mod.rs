@@ -136,6 +136,37 @@ mod on_gpu {
         );
     }
 
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn coefficients_that_rows_share_are_right() {
+        check(
+            1000,
+            &Device::gpu(0).unwrap(),
+            &[GPU],
+            &some_conversions()[..1],
+            &["groups of 8 that share", "squares of 8 that share"],
+        );
+    }
+
+    /// No instruction swaps 16 bytes, so each entry takes the row's lock, whole warps of them at once.
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_warp_takes_turns_at_one_lock() {
+        use crate::{Indices, Selection, Strided, View, ViewMut};
+
+        const ENTRIES: usize = 101;
+        let mut product = Buffer::from_slice(GPU, &[2.0_f64, 0.0]).unwrap();
+        let quarter_turns = Buffer::from_slice(GPU, &[0.0_f64, 1.0].repeat(ENTRIES)).unwrap();
+        let [one, all] = [1, ENTRIES].map(|len| Strided::dense(C128.size(), &[len]).unwrap());
+        let rows = vec![0_i64; ENTRIES];
+        let listed = Selection::indexed(one, 0, Indices::from(&rows).with_repeats()).unwrap();
+        let dst = ViewMut::new(&mut product, listed.with_scalar(C128)).unwrap();
+        let src = View::new(&quarter_turns, Selection::from(all).with_scalar(C128)).unwrap();
+        let transfer = Transfer::new(dst, src).unwrap();
+        transfer.accumulate(Product).unwrap().run().unwrap();
+        assert_eq!(product.to_vec().unwrap(), [0.0, 2.0]);
+    }
+
     mod on_simulator {
         use super::*;
 

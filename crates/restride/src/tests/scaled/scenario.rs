@@ -193,7 +193,7 @@ impl Scenario {
                 1 + builder.dice.below(200)
             };
             let mut shape = Vec::from_iter(
-                (0..builder.dice.below(4)).map(|_| builder.dice.pick(&[1, 2, 3, 3, 5])),
+                (0..builder.dice.below(4)).map(|_| builder.dice.pick(&[1, 2, 3, 3, 5, 8])),
             );
             shape.insert(shape.len().saturating_sub(builder.dice.below(2)), long);
             let sides = Side::BOTH
