@@ -230,6 +230,15 @@ INLINE void write_row_ends(u8* base, Corner corner, const u8* from, const Distan
     }
 }
 
+// Starts fetching the sectors that the box will write only in part. A box has a thread for each row.
+INLINE void warm_row_ends(const u8* base, Corner corner, const Distance* starts, const Rows& rows) {
+    static_assert(MOST_ROWS <= THREADS);
+    if (threadIdx.x >= rows.count) return;
+    const Offset start = corner.dst + starts[threadIdx.x].in_array, end = start + rows.bytes;
+    if ((corner.flags & HAS_HEADS) && (start & 31)) warm(base + start);
+    if ((corner.flags & HAS_TAILS) && (end & 31)) warm(base + end - 1);
+}
+
 #define TAKES_BOX
 #define LAUNCH_BOUNDS THREADS, RESIDENT
 
@@ -262,6 +271,7 @@ INLINE void run(ARGUMENTS, const Box& box) {
         __syncthreads();
         const Corner next = corners[round % CORNERS];
         if (next.flags & VALID) arrival.load(next.src, source, starts[SRC], box);
+        if (shape.warms_dst && (next.flags & VALID)) warm_row_ends(base, next, starts[DST], box.rows[DST]);
         u8* const in_order = (u8*)reordered + (corner.dst & 15);
         if (corner.flags & VALID) {
             reorder_words(in_order + own.x, (const u8*)staged + (corner.src & 15) + own.y, box.reorder);

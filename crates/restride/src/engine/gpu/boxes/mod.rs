@@ -13,7 +13,10 @@ use crate::engine::gpu::arguments::{
     BoxEdge, BoxRows, BoxShape, SPECIALISED_AXES, Shape, SmallDivisor,
 };
 use crate::engine::gpu::class::{Kind, TILE_THREADS, box_loads};
-use crate::engine::gpu::{BANKS, Choice, Cost, SECTOR};
+use crate::engine::gpu::{BANKS, Choice, Cost, SECTOR, has_partial_sectors};
+
+/// Longer pieces of the destination have too few ends for fetching those to pay.
+const LONGEST_WARMED_PIECE: usize = 1536;
 
 type PerAxis<T> = SmallVec<[T; SPECIALISED_AXES]>;
 
@@ -53,7 +56,8 @@ pub(super) fn choose(request: &Request, wide: bool) -> Option<(Choice, Cost)> {
         time,
     } = space.fastest_box()?;
     let sides = Side::BOTH.map(|side| space.staging(side, &edges));
-    let (shape, boxed, conflicts) = space.arguments(&edges, overlap, &sides, wide)?;
+    let (mut shape, boxed, conflicts) = space.arguments(&edges, overlap, &sides, wide)?;
+    shape.warms_dst = has_partial_sectors(request, space.word, LONGEST_WARMED_PIECE).into();
     let choice = Choice {
         kind: Kind::BoxTile { word: space.word },
         block: TILE_THREADS,
