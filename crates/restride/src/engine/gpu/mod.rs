@@ -200,7 +200,7 @@ fn has_partial_sectors(request: &Request, word: usize, longest_piece: usize) -> 
     piece <= longest_piece && !fills_sectors && (piece > word || 2 * pitch <= SECTOR)
 }
 
-/// The pitch of its sectors, if it writes lone ones a line or less apart. Memory takes those fastest
+/// The pitch of its sectors, if it writes lone ones a few lines or less apart. Memory takes those fastest
 /// when few are in flight, so from narrow words, and with a single axis those cost few instructions.
 fn scattered_pitch(request: &Request) -> Option<usize> {
     let [axis] = request.nest.axes[..] else {
@@ -209,7 +209,7 @@ fn scattered_pitch(request: &Request) -> Option<usize> {
     let is_sectors =
         !axis.is_listed() && request.nest.run == SECTOR && request.common_word() == VECTOR;
     Some(axis.dst.stride.unsigned_abs())
-        .filter(|pitch| is_sectors && (SECTOR + 1..=4 * SECTOR).contains(pitch))
+        .filter(|pitch| is_sectors && (SECTOR + 1..=12 * SECTOR).contains(pitch))
 }
 
 fn by_rows(
@@ -236,7 +236,7 @@ fn by_rows(
     let pulls = request.end(Side::Source).memory == Memory::Pinned;
     let (kind, x_items, per_thread) = if is_general {
         (Kind::General, nest.run / word, 1)
-    } else if pitch == Some(4 * SECTOR) {
+    } else if pitch >= Some(4 * SECTOR) {
         (Kind::LoneSectors, SECTOR / word, 1)
     } else if pulls && word < VECTOR && nest.run >= PULLED_RUN {
         let head = LINK_LINE - request.word(Side::Source, |_| true);
