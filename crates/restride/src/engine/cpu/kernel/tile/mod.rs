@@ -29,11 +29,12 @@ const MAX_SIZE: usize = 128;
 /// The stage lives on the stack, and in the second-level cache.
 const STAGE_BYTES: usize = 72 << 10;
 /// Columns of up to this many bytes and rows are not cut, so that adjoining ones share lines.
-const WHOLE_COLUMN_BYTES: usize = 1024;
+const COLUMN_BYTES: usize = 1024;
 const MAX_HEIGHT: usize = 512;
-/// Longer columns are cut into pieces of up to this many bytes and rows.
-const CUT_COLUMN_BYTES: usize = 256;
+/// Longer columns are cut into pieces of up to as many bytes, and this many rows.
 const MAX_CUT_HEIGHT: usize = 128;
+/// Elements of over half a line make long pieces with few rows, and more only slow the reading.
+const WIDE_CUT_HEIGHT: usize = 4;
 /// The most bytes and columns in a tile's row.
 const MAX_ROW_BYTES: usize = 2048;
 const MAX_WIDTH: usize = 384;
@@ -51,7 +52,7 @@ const MAX_CACHED: usize = 8 << 20;
 const CROWDING_PITCH: isize = 512;
 
 // The stage holds a line's worth of the smallest elements from each row.
-const _: () = assert!(STAGE_BYTES / (WHOLE_COLUMN_BYTES + LINE) >= LINE);
+const _: () = assert!(STAGE_BYTES / (COLUMN_BYTES + LINE) >= LINE);
 
 /// The unit of work is a tile.
 #[derive(Debug)]
@@ -123,10 +124,11 @@ impl Tile {
             return None;
         }
 
-        let is_whole = rows <= MAX_HEIGHT && rows * size <= WHOLE_COLUMN_BYTES;
+        let is_whole = rows <= MAX_HEIGHT && rows * size <= COLUMN_BYTES;
         let height = match is_whole {
             true => rows,
-            false => (CUT_COLUMN_BYTES / size).clamp(4, MAX_CUT_HEIGHT),
+            false if size > LINE / 2 => WIDE_CUT_HEIGHT,
+            false => (COLUMN_BYTES / size).min(MAX_CUT_HEIGHT),
         };
         let bytes = height * size;
         let pitch = if is_whole && bytes < MIN_STREAMED && src_inner.dst.is_even(bytes) {
