@@ -158,20 +158,22 @@ impl Rows {
     ) {
         let advanced =
             |mut addresses: [usize; OPERANDS], steps: &[AxisStep; OPERANDS], at: usize| {
-                for (operand, (address, step)) in addresses.iter_mut().zip(steps).enumerate() {
+                for (address, step) in addresses.iter_mut().zip(steps) {
                     let index = match step.list {
                         // SAFETY: the function's contract.
                         Some(slot) => unsafe { lists[usize::from(slot)].get(at) },
                         None => at as isize,
                     };
-                    let is_anothers = |owner: Part| index as usize % owner.parts != owner.number;
-                    if operand == DST && step.list.is_some() && owner.is_some_and(is_anothers) {
-                        return None;
-                    }
                     *address = address.wrapping_add_signed(index.wrapping_mul(step.stride));
                 }
-                Some(addresses)
+                addresses
             };
+        let is_own = |steps: &[AxisStep; OPERANDS], at: usize| {
+            (owner.zip(steps[DST].list)).is_none_or(|(owner, slot)| {
+                // SAFETY: the function's contract.
+                owns(owner, unsafe { lists[usize::from(slot)].get(at) })
+            })
+        };
         let ((len, steps), outer) = self.loops.split_last().expect("there is a loop");
         for mut number in 0..outer.iter().map(|(len, _)| len).product() {
             let line = outer
@@ -180,23 +182,19 @@ impl Rows {
                 .try_fold(starts, |addresses, (len, steps)| {
                     let at = number % len;
                     number /= len;
-                    advanced(addresses, steps, at)
+                    is_own(steps, at).then(|| advanced(addresses, steps, at))
                 });
             let Some(line) = line else { continue };
-            for at in 0..*len {
-                let coming =
-                    (at + ROWS_AHEAD < *len).then(|| advanced(line, steps, at + ROWS_AHEAD));
-                for (address, bytes) in coming
-                    .flatten()
-                    .into_iter()
-                    .flatten()
-                    .zip(self.fetched_bytes)
-                {
+            let own = (0..*len).filter(|&at| is_own(steps, at));
+            let mut coming = own.clone().skip(ROWS_AHEAD);
+            for at in own {
+                let starts = coming.next().map(|at| advanced(line, steps, at));
+                for (address, bytes) in starts.into_iter().flatten().zip(self.fetched_bytes) {
                     if bytes > 0 {
                         prefetch_bytes(pointer(address), bytes);
                     }
                 }
-                advanced(line, steps, at).map(&mut visit);
+                visit(advanced(line, steps, at));
             }
         }
     }
@@ -254,6 +252,16 @@ impl Rows {
         // SAFETY: the function's contract.
         unsafe { lines.walk(starts, lists, None, scatter_line) };
     }
+}
+
+/// Whether the row with that index is `owner`'s. The index is hashed, so that threads get even shares
+/// of a list that takes regular steps too.
+#[inline(always)]
+fn owns(owner: Part, index: isize) -> bool {
+    /// 2^32 over the golden ratio, whose multiples spread most evenly.
+    const SPREAD: u32 = 0x9e37_79b9;
+    let hash = u64::from((index as u32).wrapping_mul(SPREAD));
+    (hash * owner.parts as u64) >> u32::BITS == owner.number as u64
 }
 
 /// The rows that a list chooses, from its entry `first` on.
