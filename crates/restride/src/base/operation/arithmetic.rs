@@ -66,10 +66,14 @@ impl Arithmetic {
         Arithmetic::with(conversion, Loops::fastest, Loops::fastest)
     }
 
-    /// The same with no special instructions.
+    /// The same with each set of instructions that this processor runs.
     #[cfg(test)]
-    pub fn portable(conversion: Conversion) -> Arithmetic {
-        Arithmetic::with(conversion, |loops| loops.portable, |loops| loops.portable)
+    pub fn for_each_set(conversion: Conversion) -> [Arithmetic; 3] {
+        [
+            Arithmetic::new(conversion),
+            Arithmetic::with(conversion, Loops::without_avx512, Loops::without_avx512),
+            Arithmetic::with(conversion, |loops| loops.portable, |loops| loops.portable),
+        ]
     }
 
     fn with(

@@ -6,10 +6,10 @@ use super::cast::{Cast, Scale, Swapped};
 use super::combine::{
     BitAnd, BitOr, BitXor, Combine, LogicalAnd, LogicalOr, LogicalXor, Max, Min, Product, Sum,
 };
-#[cfg(target_arch = "x86_64")]
-use super::f16c;
 use super::number::{BF16, Boolean, F8E4M3FN, F8E5M2, F16, Float, Number};
 use super::{Coefficients, Reduction, ScatterFn, SpanFn, is_float, span};
+#[cfg(target_arch = "x86_64")]
+use super::{avx512, f16c};
 
 /// Like a [`SpanFn`], with the contract of [`span::scale`].
 pub(super) type ScaleFn = unsafe fn(*mut u8, *const u8, usize, Coefficients);
@@ -20,20 +20,35 @@ pub(super) struct Loops<F = SpanFn> {
     pub portable: F,
     #[cfg(target_arch = "x86_64")]
     f16c: F,
+    #[cfg(target_arch = "x86_64")]
+    avx512: F,
 }
 
 macro_rules! loops {
     ($portable:expr, $f16c:expr) => {
+        loops!($portable, $f16c, $f16c)
+    };
+    ($portable:expr, $f16c:expr, $avx512:expr) => {
         Loops {
             portable: $portable,
             #[cfg(target_arch = "x86_64")]
             f16c: $f16c,
+            #[cfg(target_arch = "x86_64")]
+            avx512: $avx512,
         }
     };
 }
 
 impl<F> Loops<F> {
     pub fn fastest(self) -> F {
+        #[cfg(target_arch = "x86_64")]
+        if avx512::is_available() {
+            return self.avx512;
+        }
+        self.without_avx512()
+    }
+
+    pub fn without_avx512(self) -> F {
         #[cfg(target_arch = "x86_64")]
         if f16c::is_available() {
             return self.f16c;
@@ -80,7 +95,11 @@ impl<R: Combine<u8> + Combine<u16> + Combine<u32> + Combine<u64>> OfWords for R 
 
 fn accumulating<R: Combine<T>, T>() -> Accumulators {
     (
-        loops!(span::accumulate::<R, T>, f16c::accumulate::<R, T>),
+        loops!(
+            span::accumulate::<R, T>,
+            f16c::accumulate::<R, T>,
+            avx512::accumulate::<R, T>
+        ),
         span::scatter::<R, T>,
     )
 }
@@ -224,7 +243,11 @@ fn widening<To: Float>() -> Loops {
 }
 
 fn converting<To: Cast<From>, From>() -> Loops {
-    loops!(span::convert::<To, From>, f16c::convert::<To, From>)
+    loops!(
+        span::convert::<To, From>,
+        f16c::convert::<To, From>,
+        avx512::convert::<To, From>
+    )
 }
 
 fn to_float<From: Number>(to: Scalar) -> Option<Loops> {

@@ -14,6 +14,8 @@
 //! - [`Reduction`] has the rules for integers, minima and maxima.
 
 mod arithmetic;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod cast;
 mod combine;
 mod dispatch;

@@ -13,13 +13,6 @@ use crate::engine::cpu::tests::{Edge, Guarded};
 use crate::tests::Dice;
 use crate::{Error, Reduction};
 
-fn both(conversion: Conversion) -> [Arithmetic; 2] {
-    [
-        Arithmetic::new(conversion),
-        Arithmetic::portable(conversion),
-    ]
-}
-
 fn accumulating(reduction: Reduction, scalar: Scalar) -> Conversion {
     Conversion {
         reduction: Some(reduction),
@@ -27,7 +20,7 @@ fn accumulating(reduction: Reduction, scalar: Scalar) -> Conversion {
     }
 }
 
-/// Holds both sets of loops against the oracle. A coefficient has one value, or one for each source.
+/// Holds each set of loops against the oracle. A coefficient has one value, or one for each source.
 ///
 /// It goes backwards, so that a span that writes past its end spoils a finished one.
 fn check(conversion: Conversion, [old, new]: [&[u128]; 2], coefficients: [&[u128]; 2]) {
@@ -53,7 +46,7 @@ fn check(conversion: Conversion, [old, new]: [&[u128]; 2], coefficients: [&[u128
         values: stored.each_ref().map(|words| words.as_ptr().cast()),
         vary: coefficients.map(|values| values.len() > 1),
     };
-    for arithmetic in both(conversion) {
+    for arithmetic in Arithmetic::for_each_set(conversion) {
         let [mut dst, src] = [(to, old), (from, new)]
             .map(|(scalar, values)| [vec![0xee], to_bytes(scalar, values), vec![0xee]].concat());
         let (mut start, mut lens) = (new.len(), [1, 7, 8, 9, 33, 5000].into_iter().cycle());
@@ -134,7 +127,7 @@ fn every_loop_stays_between_guard_pages() {
         .map(|(reduction, scalar)| accumulating(reduction, scalar));
     let noise = Vec::from_iter((0..16 * MOST).map(|at| (at % 251) as u8));
     for conversion in converting.chain(accumulating) {
-        let loops = both(conversion);
+        let loops = Arithmetic::for_each_set(conversion);
         for edge in Edge::BOTH {
             let src = Guarded::new(&noise, edge);
             let mut results = [(); 2].map(|()| Guarded::new(&noise, edge));
