@@ -1,12 +1,17 @@
 //! The blocking pipeline between host memory and a GPU.
 //!
 //! Chunks go round a ring of pinned slots. The CPU's leg of each is cut into parts, which threads
-//! claim in order, and whoever ends a chunk's last part hands its slot to the GPU. So no thread
-//! waits for the others at the end of a chunk. A part only ever waits for earlier ones, which
-//! running threads have claimed, so any number of threads gets through.
+//! claim in order, so no thread waits for the others at the end of a chunk.
+//!
+//! The calling thread is the *leader*, and the others *helpers*. Only the leader calls the driver: a
+//! call takes a few microseconds on a core that has the driver's data in its cache, and over 20 on
+//! any other. It never waits with a part in hand, and takes parts itself unless enough helpers do, so
+//! any number of threads gets through.
 
+use std::collections::VecDeque;
+use std::hint::spin_loop;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -22,9 +27,13 @@ use crate::{Error, Result};
 
 /// How long a thread sleeps at a time when spinning did not help: the GPU is busy with other work.
 const NAP: Duration = Duration::from_micros(20);
+/// How long the leader spins with nothing to do before it naps.
+const LEADERS_PATIENCE: Duration = Duration::from_micros(500);
 /// A third of an upload's threads leave it once each has waited longer than a nap for this many slots.
 /// The others then keep the link full, and the GPU reads the host's memory faster beside fewer writers.
 const WAITS_BEFORE_LEAVING: usize = 2;
+/// Beside this many helpers, the leader does more for an upload by standing by to send each chunk.
+const ENOUGH_HELPERS: usize = 8;
 
 /// A download's threads first give `untouched` its pages, while the first chunks cross the link. No
 /// work is left under way when this returns, even with an error.
@@ -38,18 +47,22 @@ pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>, untouched: &Untouched
     } = relay;
     // Transfers with no kernels between them get a single stream. Given two, the GPU would empty
     // one before it turned to the other, and so deliver chunks out of order.
-    let streams =
-        (0..staging.scratches.len().max(1)).map(|_| RawStream::spare(gpu.clone()).map(Mutex::new));
+    let streams = (0..staging.scratches.len().max(1)).map(|_| RawStream::spare(gpu.clone()));
+    let link = Mutex::new(Link {
+        streams: streams.collect::<Result<_>>()?,
+        sent: 0,
+        events: VecDeque::new(),
+    });
+    let (is_upload, ring) = (staged.gpus()[0].is_none(), staging.slots.len());
     let pipeline = Pipeline {
         relay,
         untouched,
-        is_upload: staged.gpus()[0].is_none(),
+        is_upload,
         chunks: staged.chunks.count(),
-        streams: streams.collect::<Result<_>>()?,
-        slots: (0..staging.slots.len())
-            .map(|_| SlotProgress::default())
-            .collect(),
-        claimed: AtomicUsize::new(0),
+        open: Counter(AtomicUsize::new(if is_upload { ring } else { 0 })),
+        claimed: Counter::default(),
+        ended: (0..ring).map(|_| Counter::default()).collect(),
+        helpers: Counter::default(),
         failure: OnceLock::new(),
     };
     let threads = staged.threads.max(untouched.threads());
@@ -57,129 +70,185 @@ pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>, untouched: &Untouched
         // Even a panic must not leave the other threads waiting, or give back the slots while a
         // transfer still uses them.
         // SAFETY: as the caller promises, and the streams are waited for below.
-        if let Err(error) = catch_panic(|| unsafe { pipeline.work(member) }) {
+        let outcome = catch_panic(|| unsafe {
+            match member {
+                0 => pipeline.lead(&mut link.lock())?,
+                _ => untouched.prepare_together(),
+            }
+            pipeline.help(member);
+            Ok(())
+        });
+        if let Err(error) = outcome {
             let _ = pipeline.failure.set(error);
         }
     });
     let outcome = pipeline.failure.into_inner().map_or(Ok(()), Err);
-    let ends = pipeline.streams.iter().map(|it| it.lock().synchronize());
+    let link = link.into_inner();
+    let ends = link.streams.iter().map(RawStream::synchronize);
     ends.fold(outcome, Result::and)
 }
 
+/// What the threads share.
 struct Pipeline<'a> {
     relay: Relay<'a>,
     untouched: &'a Untouched,
     is_upload: bool,
     chunks: usize,
-    /// Chunks take these in turn. Each has its own scratch, which the lock keeps to one leg at a time.
-    streams: SmallVec<[Mutex<RawStream>; 2]>,
-    slots: Vec<SlotProgress>,
+    /// How many chunks the CPU may work on: their slots are empty for an upload, and full otherwise.
+    open: Counter,
     /// Parts that threads have claimed, of all chunks.
-    claimed: AtomicUsize,
+    claimed: Counter,
+    /// For each slot, the parts that have ended, of all its chunks.
+    ended: Vec<Counter>,
+    /// The threads that are in [`Pipeline::help`].
+    helpers: Counter,
     /// The first of any thread, which stops the others.
     failure: OnceLock<Error>,
 }
 
-/// How far one pinned slot has got. It holds a chunk's number plus one, so that 0 means none yet, and
-/// its counts only rise.
+/// On a cache line of its own, so that threads which watch it are not disturbed by another's changes.
 #[derive(Default)]
 #[repr(align(64))]
-struct SlotProgress {
-    /// The chunk that may use the slot once `event` has happened.
-    announced: AtomicUsize,
-    event: Mutex<Option<SpareEvent>>,
-    /// The chunk that the CPU may work on.
-    ready: AtomicUsize,
-    /// Parts that have ended, of all its chunks.
-    parts_ended: AtomicUsize,
+struct Counter(AtomicUsize);
+
+/// What only the leader uses.
+struct Link {
+    /// Chunks take these in turn. Each has its own scratch.
+    streams: SmallVec<[RawStream; 2]>,
+    /// How many chunks have their GPU's leg enqueued.
+    sent: usize,
+    /// The ends of those legs, in order. Each opens one more chunk when it happens.
+    events: VecDeque<SpareEvent>,
 }
 
 impl Pipeline<'_> {
-    fn slot(&self, chunk: usize) -> &SlotProgress {
-        &self.slots[chunk % self.slots.len()]
+    /// Sends every chunk and opens every chunk, unless another thread fails.
+    ///
+    /// # Safety
+    /// As for [`run`]. One thread calls this, and the streams end before the memory does.
+    unsafe fn lead(&self, link: &mut Link) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.send_ready(link) }?;
+        self.untouched.prepare_together();
+        let mut busy = Instant::now();
+        while (link.sent < self.chunks || !link.events.is_empty()) && self.failure.get().is_none() {
+            // SAFETY: as the caller promises.
+            if unsafe { self.send_ready(link)? || self.open_or_work(link)? } {
+                busy = Instant::now();
+            } else if busy.elapsed() < LEADERS_PATIENCE {
+                spin_loop();
+            } else {
+                std::thread::sleep(NAP);
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens a chunk, or else runs a part, and says whether it has done either.
+    ///
+    /// # Safety
+    /// As for [`Pipeline::lead`].
+    unsafe fn open_or_work(&self, link: &mut Link) -> Result<bool> {
+        let (staged, open) = (self.relay.staged, self.open.0.load(Relaxed));
+        let unclaimed = (open * staged.parts).saturating_sub(self.claimed.0.load(Relaxed));
+        let stands_by = self.is_upload && self.helpers.0.load(Relaxed) >= ENOUGH_HELPERS;
+        // Asking over and over would keep the program's other threads from the driver's locks.
+        if stands_by && unclaimed > staged.threads {
+            return Ok(false);
+        }
+        // Waiting for the GPU must not leave the link idle beside a chunk that could be sent.
+        let gpus_lead = if self.is_upload { 0 } else { self.ended.len() };
+        let may_wait = link.events.len() > 1 || link.sent == self.chunks.min(open + gpus_lead);
+        if let Some(event) = link.events.front()
+            && event.has_happened(unclaimed == 0 && may_wait)?
+        {
+            link.events.pop_front();
+            self.open.0.store(open + 1, Release);
+            return Ok(true);
+        }
+        // SAFETY: as the caller promises.
+        Ok(!stands_by && unsafe { self.take_open_part() })
+    }
+
+    /// Enqueues the GPU's leg of each next chunk whose slot the CPU has finished with, and says whether
+    /// there was any.
+    ///
+    /// # Safety
+    /// As for [`Pipeline::lead`].
+    unsafe fn send_ready(&self, link: &mut Link) -> Result<bool> {
+        let (first, ring) = (link.sent, self.ended.len());
+        let is_ready = |chunk: usize| {
+            let turns = chunk / ring + usize::from(self.is_upload);
+            self.ended[chunk % ring].0.load(Acquire) >= turns * self.relay.staged.parts
+        };
+        while link.sent < self.chunks && is_ready(link.sent) {
+            let (chunk, stream) = (link.sent, &link.streams[link.sent % link.streams.len()]);
+            let _current = stream.enter()?;
+            for (step, binding) in self.relay.leg(chunk, usize::from(self.is_upload)) {
+                // SAFETY: as the caller promises. The CPU has finished with the slot, and the stream's
+                // order keeps its scratch's users apart.
+                unsafe { stream.gpu.enqueue(step, &binding, stream.raw) }?;
+            }
+            if !self.is_upload || chunk + ring < self.chunks {
+                link.events.push_back(stream.record()?);
+            }
+            link.sent += 1;
+        }
+        Ok(link.sent > first)
+    }
+
+    /// Runs the next part if its chunk is open, and says whether it was.
+    ///
+    /// # Safety
+    /// As for [`run`].
+    unsafe fn take_open_part(&self) -> bool {
+        let open = self.open.0.load(Acquire).min(self.chunks) * self.relay.staged.parts;
+        let next = |claim| (claim < open).then_some(claim + 1);
+        let claim = self.claimed.0.fetch_update(Relaxed, Relaxed, next);
+        // SAFETY: as the caller promises. The chunk is open, and the claim is this thread's.
+        claim.map(|claim| unsafe { self.run_part(claim) }).is_ok()
     }
 
     /// Takes parts until none is left, or another thread has failed.
     ///
     /// # Safety
-    /// As for [`run`]. Callers are distinct members, one of them 0, and the streams end before the memory does.
-    unsafe fn work(&self, member: usize) -> Result<()> {
-        let (parts, ring) = (self.relay.staged.parts, self.slots.len());
-        if member == 0 && !self.is_upload {
-            // SAFETY: as the caller promises, and no slot has been used.
-            (0..ring.min(self.chunks)).try_for_each(|chunk| unsafe { self.hand_over(chunk) })?;
-        }
-        self.untouched.prepare_together();
-        let threads = self.relay.staged.threads;
+    /// As for [`run`]. Callers are distinct members, and one of them leads or has led.
+    unsafe fn help(&self, member: usize) {
+        let (threads, parts) = (self.relay.staged.threads, self.relay.staged.parts);
         let (may_leave, mut waits) = (self.is_upload && member >= threads - threads / 3, 0);
+        self.helpers.0.fetch_add(1, Relaxed);
         while member < threads && waits < WAITS_BEFORE_LEAVING {
-            let claim = self.claimed.fetch_add(1, Relaxed);
-            let (chunk, number) = (claim / parts, claim % parts);
+            let claim = self.claimed.0.fetch_add(1, Relaxed);
             let asked = may_leave.then(Instant::now);
-            if chunk >= self.chunks || !self.await_slot(chunk)? {
+            if claim / parts >= self.chunks || !self.await_open(claim / parts) {
                 break;
             }
             waits += usize::from(asked.is_some_and(|asked| asked.elapsed() > NAP));
-            for (step, binding) in self.relay.leg(chunk, usize::from(!self.is_upload)) {
-                // SAFETY: as the caller promises. The slot is this chunk's, and a part has one claim.
-                unsafe { binding.run_part_on_cpu(step, Some(Part { number, parts })) };
-            }
-            let ended = self.slot(chunk).parts_ended.fetch_add(1, AcqRel) + 1;
-            let gpus_chunk = if self.is_upload { chunk } else { chunk + ring };
-            if ended.is_multiple_of(parts) && gpus_chunk < self.chunks {
-                // SAFETY: as the caller promises, and the CPU has finished with the slot.
-                unsafe { self.hand_over(gpus_chunk) }?;
-            }
+            // SAFETY: as the caller promises. The chunk is open, and the claim is this thread's.
+            unsafe { self.run_part(claim) };
         }
-        Ok(())
-    }
-
-    /// Enqueues the GPU's leg of `chunk`, and announces the CPU's next use of its slot.
-    ///
-    /// # Safety
-    /// As for [`Pipeline::work`]. Nothing else uses the slot.
-    unsafe fn hand_over(&self, chunk: usize) -> Result<()> {
-        let stream = self.streams[chunk % self.streams.len()].lock();
-        let _current = stream.enter()?;
-        for (step, binding) in self.relay.leg(chunk, usize::from(self.is_upload)) {
-            // SAFETY: as the caller promises, and the stream's order keeps its scratch's users apart.
-            unsafe { stream.gpu.enqueue(step, &binding, stream.raw) }?;
-        }
-        let next = chunk + if self.is_upload { self.slots.len() } else { 0 };
-        if next < self.chunks {
-            let slot = self.slot(chunk);
-            *slot.event.lock() = Some(stream.record()?);
-            slot.announced.store(next + 1, Release);
-        }
-        Ok(())
+        self.helpers.0.fetch_sub(1, Relaxed);
     }
 
     /// Waits until the CPU may use the slot of `chunk`. False if the pipeline has stopped.
-    fn await_slot(&self, chunk: usize) -> Result<bool> {
-        let slot = self.slot(chunk);
-        let is_fresh = self.is_upload && chunk < self.slots.len();
-        let is_ready = || is_fresh || slot.ready.load(Acquire) > chunk;
-        // One thread asks the driver, whose locks the others would only fight over.
-        let may_ask = || slot.announced.load(Acquire) > chunk && !slot.event.is_locked();
-        let has_news = || is_ready() || may_ask() || self.failure.get().is_some();
-        loop {
-            spin_briefly(has_news);
-            while !has_news() {
-                std::thread::sleep(NAP);
-            }
-            if self.failure.get().is_some() {
-                return Ok(false);
-            }
-            if is_ready() {
-                return Ok(true);
-            }
-            // The event is this chunk's: no later one is announced before this part has ended.
-            if let Some(event) = slot.event.try_lock().filter(|_| !is_ready()) {
-                event
-                    .iter()
-                    .try_for_each(|event| event.has_happened(true).map(drop))?;
-                slot.ready.store(chunk + 1, Release);
-            }
+    fn await_open(&self, chunk: usize) -> bool {
+        let has_news = || self.open.0.load(Acquire) > chunk || self.failure.get().is_some();
+        spin_briefly(has_news);
+        while !has_news() {
+            std::thread::sleep(NAP);
         }
+        self.failure.get().is_none()
+    }
+
+    /// # Safety
+    /// As for [`run`]. The part's chunk is open, and no other thread has this claim.
+    unsafe fn run_part(&self, claim: usize) {
+        let parts = self.relay.staged.parts;
+        let (chunk, number) = (claim / parts, claim % parts);
+        for (step, binding) in self.relay.leg(chunk, usize::from(!self.is_upload)) {
+            // SAFETY: as the caller promises.
+            unsafe { binding.run_part_on_cpu(step, Some(Part { number, parts })) };
+        }
+        self.ended[chunk % self.ended.len()].0.fetch_add(1, Release);
     }
 }

@@ -7,10 +7,10 @@ mod on_gpu {
     use crate::engine::{Crossing, Machine};
     use crate::exec::blocking;
     use crate::plan::{Drive, Route};
-    use crate::tests::case::{Case, Family};
+    use crate::tests::case::{Case, Family, Half};
     use crate::tests::running::{check, in_parts, on_stream};
     use crate::tests::{assert_reached, for_random_cases, sized};
-    use crate::{Device, Memory, Plan, Stream};
+    use crate::{Device, Memory, Plan, Stream, Strided};
 
     /// The route's name and those of its kernels.
     fn names(plan: &Plan) -> Vec<String> {
@@ -103,6 +103,37 @@ mod on_gpu {
                     check(case, |plan, transfer| on_stream(stream, plan, transfer));
                 }
             });
+        }
+    }
+
+    /// Random cases have too few threads for the leader of an upload to stand by, or for helpers to leave.
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn pipelines_get_through_on_any_number_of_threads() {
+        const SHAPE: [usize; 2] = [701, 500];
+        let half = |memory, strides: [isize; 2]| Half {
+            memory,
+            layout: Strided::new(4, &SHAPE, &strides, 0).unwrap(),
+            list: None,
+        };
+        let mut machine = Machine::here().unwrap();
+        machine.sizes.blocking_chunk = 16 << 10;
+        for threads in [1, 2, 9, 16] {
+            for strides in [[2000, 4], [4, 2804]] {
+                let mut case = Case {
+                    shape: SHAPE.to_vec(),
+                    halves: [
+                        half(Memory::Device(0), strides),
+                        half(Memory::Pageable, [2000, 4]),
+                    ],
+                    in_one_buffer: false,
+                    machine: Machine { threads, ..machine },
+                };
+                for _direction in 0..2 {
+                    check(&case, blocking);
+                    case.halves.reverse();
+                }
+            }
         }
     }
 
