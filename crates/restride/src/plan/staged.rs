@@ -109,9 +109,18 @@ impl Staged {
             .threads
             .min(sizes.pipeline_threads.saturating_mul(widening));
         let is_upload = host == Side::Source;
+        // A chunk of a dense upload costs just one call of the driver, so there can be twice as many.
+        let is_dense = request.nest.axes.is_empty()
+            && request.packed.is_none()
+            && request.elementwise.is_none();
+        let finer = 1 + usize::from(is_upload && is_dense);
         // The first chunk's way in and the last one's way out overlap with nothing.
         let (least, share, most) = match drive {
-            Drive::Blocking => (sizes.smallest_chunk, bytes / 12, sizes.blocking_chunk),
+            Drive::Blocking => (
+                sizes.smallest_chunk / finer,
+                bytes / (12 * finer),
+                sizes.blocking_chunk,
+            ),
             _ => (2 * sizes.smallest_chunk, bytes / 8, sizes.queued_chunk),
         };
         let limit = share.max(least).min(most);
@@ -182,9 +191,10 @@ impl Staged {
                 ..staged.with_slots(slots, 1)
             };
         }
+        let parts = (chunk_threads * finer).min(threads);
         Staged {
-            threads: threads.min(chunk_threads * staged.chunks.count()),
-            parts: chunk_threads,
+            threads: threads.min(parts * staged.chunks.count()),
+            parts,
             ..staged.with_slots(slots, BLOCKING_SCRATCHES)
         }
     }
