@@ -452,6 +452,17 @@ def test_by_default_it_takes_what_gains_and_counts_the_large_copies_that_it_leav
     assert (statistics().copies, statistics().passed_on) == (0, {})
 
 
+def test_a_glance_at_small_rows_leaves_only_what_would_not_gain():
+    rows = torch.zeros(1 << 16, 16, dtype=torch.uint8)
+    enable()
+    rows.clone()
+    rows[:, :8].contiguous()
+    assert (statistics().copies, statistics().passed_on) == (0, {"no faster": 2})
+    rows[:, :8].half()
+    rows.view(torch.int16)[:, :7].contiguous()
+    assert statistics().copies == 2
+
+
 @pytest.mark.skipif(torch.__version__ < (2, 9), reason="needs PyTorch 2.9")
 @pytest.mark.filterwarnings("ignore:.*Profiler clears events")
 def test_the_profiler_shows_the_copy_inside_pytorchs():

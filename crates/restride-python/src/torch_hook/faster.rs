@@ -10,13 +10,15 @@ use smallvec::SmallVec;
 
 use super::libtorch::Libtorch;
 use super::statistics::Route;
-use super::tensor::Side;
+use super::tensor::{Side, Tensor};
 
 const KI: usize = 1 << 10;
 const MI: usize = 1 << 20;
 
 /// No kind of copy gains below this many bytes.
 pub const SMALLEST: usize = 256 * KI;
+/// PyTorch's loops on the host are slow for rows of fewer elements.
+const LONG_ROW: usize = 8;
 
 /// How the two sides of a copy lie to each other, along the destination's fastest axis.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +70,16 @@ pub fn transposes_matrix([dst, src]: &[Side; 2]) -> bool {
         && (src.layout.permute(&[1, 0])).is_ok_and(|turned| turned.is_contiguous())
 }
 
+/// Whether a glance shows a small copy that [`least_on_host`] would refuse. PyTorch is so quick at
+/// those that a full look would add a tenth to its time.
+pub fn is_plainly_no_faster(dst: &Tensor, src: &Tensor) -> bool {
+    let is_half = |side: &Tensor| side.dtype().is_some_and(|it| it.scalar == Some(F16));
+    dst.bytes() < 2 * MI
+        && dst.has_host_rows(LONG_ROW)
+        && src.has_host_rows(LONG_ROW)
+        && (!is_half(dst) || is_half(src))
+}
+
 pub fn is_faster(sides: &[Side; 2], route: Route, kind: Kind) -> bool {
     let [dst, src] = sides;
     let is_cast = dst.dtype != src.dtype;
@@ -91,7 +103,7 @@ fn least_on_host(sides @ [dst, src]: &[Side; 2], kind: Kind) -> Option<usize> {
     let is_broadcast = || src.layout.span().len() / src.dtype.size < src.elements();
     let least = match kind {
         Kind::Transposed(_) if transposes_matrix(sides) => return Some(SMALLEST),
-        Kind::Transposed(..=4) | Kind::Rows(..8) if !is_cast => Some(512 * KI),
+        Kind::Transposed(..=4) | Kind::Rows(..LONG_ROW) if !is_cast => Some(512 * KI),
         Kind::Transposed(_) if dst.dtype.size == 1 => Some(2 * MI),
         Kind::Transposed(_) => Some(16 * MI),
         // PyTorch converts to this one number at a time.

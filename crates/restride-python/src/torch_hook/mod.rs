@@ -92,6 +92,10 @@ fn is_taken(dst: &Tensor, src: &Tensor, non_blocking: bool) -> bool {
 }
 
 fn take(dst: &Tensor, src: &Tensor, non_blocking: bool) -> Result<(), Reason> {
+    let is_size_chosen = IS_SIZE_CHOSEN.load(Relaxed);
+    if !is_size_chosen && faster::is_plainly_no_faster(dst, src) {
+        return Err(Reason::NoFaster);
+    }
     let sides = tensor::sides(dst, src)?;
     let (route, kind) = (running::route(&sides)?, Kind::of(&sides));
     let conversion = same_bits::conversion(&sides, route, kind == Kind::Dense)?;
@@ -104,7 +108,7 @@ fn take(dst: &Tensor, src: &Tensor, non_blocking: bool) -> Result<(), Reason> {
         _ if Libtorch::get().reports_waits() => return Err(Reason::SyncDebugMode),
         _ => {}
     }
-    if !IS_SIZE_CHOSEN.load(Relaxed) && !faster::is_faster(&sides, route, kind) {
+    if !is_size_chosen && !faster::is_faster(&sides, route, kind) {
         return Err(Reason::NoFaster);
     }
     // SAFETY: the tensors are live, and `sides` has refused any that overlap.

@@ -89,7 +89,7 @@ impl Tensor {
     }
 
     #[inline(always)]
-    fn dtype(&self) -> Option<&'static Dtype> {
+    pub fn dtype(&self) -> Option<&'static Dtype> {
         dtypes::numbered(self.get(Libtorch::get().dtype)?)
     }
 
@@ -117,6 +117,15 @@ impl Tensor {
             // SAFETY: the tensor has a value for each axis, and keeps them while it is being copied.
             rank => Some(unsafe { slice::from_raw_parts(self.get(getter)?, rank as usize) }),
         }
+    }
+
+    /// Whether it is on the host, and has at least so many elements side by side along its last axis.
+    pub fn has_host_rows(&self, least: usize) -> bool {
+        let torch = Libtorch::get();
+        let last = |getter| self.axes(getter)?.last().copied();
+        self.get(torch.device_type) == Some(torch.cpu)
+            && last(torch.strides) == Some(1)
+            && last(torch.shape).is_some_and(|len| len as usize >= least)
     }
 
     /// Its elements, broadcast to `shape`. None if it does not broadcast, or lacks its memory.
