@@ -33,6 +33,7 @@ const LEADERS_PATIENCE: Duration = Duration::from_micros(500);
 /// The others then keep the link full, and the GPU reads the host's memory faster beside fewer writers.
 const WAITS_BEFORE_LEAVING: usize = 2;
 /// Beside this many helpers, the leader does more for an upload by standing by to send each chunk.
+/// Once some have left, the link has a backlog, and the leader may as well take parts again.
 const ENOUGH_HELPERS: usize = 8;
 
 /// A download's threads first give `untouched` its pages, while the first chunks cross the link. No
@@ -48,7 +49,7 @@ pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>, untouched: &Untouched
     // Transfers with no kernels between them get a single stream. Given two, the GPU would empty
     // one before it turned to the other, and so deliver chunks out of order.
     let streams = (0..staging.scratches.len().max(1)).map(|_| RawStream::spare(gpu.clone()));
-    let link = Mutex::new(Link {
+    let sending = Mutex::new(Sending {
         streams: streams.collect::<Result<_>>()?,
         sent: 0,
         events: VecDeque::new(),
@@ -72,7 +73,7 @@ pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>, untouched: &Untouched
         // SAFETY: as the caller promises, and the streams are waited for below.
         let outcome = catch_panic(|| unsafe {
             match member {
-                0 => pipeline.lead(&mut link.lock())?,
+                0 => pipeline.lead(&mut sending.lock())?,
                 _ => untouched.prepare_together(),
             }
             pipeline.help(member);
@@ -83,8 +84,8 @@ pub(super) unsafe fn run(gpu: &Arc<Gpu>, relay: Relay<'_>, untouched: &Untouched
         }
     });
     let outcome = pipeline.failure.into_inner().map_or(Ok(()), Err);
-    let link = link.into_inner();
-    let ends = link.streams.iter().map(RawStream::synchronize);
+    let sending = sending.into_inner();
+    let ends = sending.streams.iter().map(RawStream::synchronize);
     ends.fold(outcome, Result::and)
 }
 
@@ -112,12 +113,12 @@ struct Pipeline<'a> {
 struct Counter(AtomicUsize);
 
 /// What only the leader uses.
-struct Link {
+struct Sending {
     /// Chunks take these in turn. Each has its own scratch.
     streams: SmallVec<[RawStream; 2]>,
     /// How many chunks have their GPU's leg enqueued.
     sent: usize,
-    /// The ends of those legs, in order. Each opens one more chunk when it happens.
+    /// The ends of those legs that a chunk waits for, in order. Each opens one more when it happens.
     events: VecDeque<SpareEvent>,
 }
 
@@ -126,14 +127,16 @@ impl Pipeline<'_> {
     ///
     /// # Safety
     /// As for [`run`]. One thread calls this, and the streams end before the memory does.
-    unsafe fn lead(&self, link: &mut Link) -> Result<()> {
+    unsafe fn lead(&self, sending: &mut Sending) -> Result<()> {
         // SAFETY: as the caller promises.
-        unsafe { self.send_ready(link) }?;
+        unsafe { self.send_ready(sending) }?;
         self.untouched.prepare_together();
         let mut busy = Instant::now();
-        while (link.sent < self.chunks || !link.events.is_empty()) && self.failure.get().is_none() {
+        while (sending.sent < self.chunks || !sending.events.is_empty())
+            && self.failure.get().is_none()
+        {
             // SAFETY: as the caller promises.
-            if unsafe { self.send_ready(link)? || self.open_or_work(link)? } {
+            if unsafe { self.send_ready(sending)? || self.open_or_work(sending)? } {
                 busy = Instant::now();
             } else if busy.elapsed() < LEADERS_PATIENCE {
                 spin_loop();
@@ -148,7 +151,7 @@ impl Pipeline<'_> {
     ///
     /// # Safety
     /// As for [`Pipeline::lead`].
-    unsafe fn open_or_work(&self, link: &mut Link) -> Result<bool> {
+    unsafe fn open_or_work(&self, sending: &mut Sending) -> Result<bool> {
         let (staged, open) = (self.relay.staged, self.open.0.load(Relaxed));
         let unclaimed = (open * staged.parts).saturating_sub(self.claimed.0.load(Relaxed));
         let stands_by = self.is_upload && self.helpers.0.load(Relaxed) >= ENOUGH_HELPERS;
@@ -157,12 +160,13 @@ impl Pipeline<'_> {
             return Ok(false);
         }
         // Waiting for the GPU must not leave the link idle beside a chunk that could be sent.
-        let gpus_lead = if self.is_upload { 0 } else { self.ended.len() };
-        let may_wait = link.events.len() > 1 || link.sent == self.chunks.min(open + gpus_lead);
-        if let Some(event) = link.events.front()
+        let most_ahead = if self.is_upload { 0 } else { self.ended.len() };
+        let may_wait =
+            sending.events.len() > 1 || sending.sent == self.chunks.min(open + most_ahead);
+        if let Some(event) = sending.events.front()
             && event.has_happened(unclaimed == 0 && may_wait)?
         {
-            link.events.pop_front();
+            sending.events.pop_front();
             self.open.0.store(open + 1, Release);
             return Ok(true);
         }
@@ -175,26 +179,30 @@ impl Pipeline<'_> {
     ///
     /// # Safety
     /// As for [`Pipeline::lead`].
-    unsafe fn send_ready(&self, link: &mut Link) -> Result<bool> {
-        let (first, ring) = (link.sent, self.ended.len());
+    unsafe fn send_ready(&self, sending: &mut Sending) -> Result<bool> {
+        let (first, ring) = (sending.sent, self.ended.len());
         let is_ready = |chunk: usize| {
             let turns = chunk / ring + usize::from(self.is_upload);
             self.ended[chunk % ring].0.load(Acquire) >= turns * self.relay.staged.parts
         };
-        while link.sent < self.chunks && is_ready(link.sent) {
-            let (chunk, stream) = (link.sent, &link.streams[link.sent % link.streams.len()]);
+        while sending.sent < self.chunks && is_ready(sending.sent) {
+            let (chunk, stream) = (
+                sending.sent,
+                &sending.streams[sending.sent % sending.streams.len()],
+            );
             let _current = stream.enter()?;
             for (step, binding) in self.relay.leg(chunk, usize::from(self.is_upload)) {
                 // SAFETY: as the caller promises. The CPU has finished with the slot, and the stream's
                 // order keeps its scratch's users apart.
                 unsafe { stream.gpu.enqueue(step, &binding, stream.raw) }?;
             }
+            // The slots of an upload's last chunks are not filled again.
             if !self.is_upload || chunk + ring < self.chunks {
-                link.events.push_back(stream.record()?);
+                sending.events.push_back(stream.record()?);
             }
-            link.sent += 1;
+            sending.sent += 1;
         }
-        Ok(link.sent > first)
+        Ok(sending.sent > first)
     }
 
     /// Runs the next part if its chunk is open, and says whether it was.

@@ -109,7 +109,7 @@ impl Staged {
             .threads
             .min(sizes.pipeline_threads.saturating_mul(widening));
         let is_upload = host == Side::Source;
-        // A chunk of a dense upload costs just one call of the driver, so there can be twice as many.
+        // The chunks of a dense upload need no kernel, and so are cheap enough to be twice as many.
         let is_dense = request.nest.axes.is_empty()
             && request.packed.is_none()
             && request.elementwise.is_none();
@@ -191,6 +191,7 @@ impl Staged {
                 ..staged.with_slots(slots, 1)
             };
         }
+        // Finer chunks keep their number of parts, so that the first is full sooner.
         let parts = (chunk_threads * finer).min(threads);
         Staged {
             threads: threads.min(parts * staged.chunks.count()),

@@ -11,7 +11,8 @@ use crate::base::float_mode::DefaultFloatMode;
 
 /// Is asked for a number of threads. If it lends, it calls the work on each of a framework's threads,
 /// with that thread's number, and returns true when all calls have ended. The caller's own thread has
-/// the number 0. Otherwise it calls nothing.
+/// the number 0, and its call must not wait for another to end, since a pipeline's helpers wait for it.
+/// If it does not lend, it calls nothing.
 type Lender = fn(usize, &(dyn Fn(usize) + Sync)) -> bool;
 
 thread_local! {

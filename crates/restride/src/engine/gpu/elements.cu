@@ -20,7 +20,7 @@
 //                       apart one after the other. Only those can then name the same scalar.
 // SCALE_CODE, BIAS_CODE the type of that coefficient's array, or SCALAR_CODES if it is a number
 // SCALE_VARIES, BIAS_VARIES  whether it changes along x
-// SAME_COEFFICIENTS     whether every row has the same ones, and so have items that are `spacing` apart
+// SAME_COEFFICIENTS     whether every row has the same ones, and so have all of a thread's items
 
 typedef WordOfSize<GROUP * sizeof(Dst)>::Type DstWord;
 typedef WordOfSize<(CHANNELS ? GROUP : 1) * sizeof(Src)>::Type SrcWord;
@@ -28,6 +28,7 @@ constexpr int PLANES = CHANNELS ? CHANNELS : 1;
 constexpr int LOADS = CHANNELS ? CHANNELS : GROUP;
 constexpr u32 WHOLE_GROUP = (1u << GROUP) - 1;
 static_assert(PLANES == 1 || !REDUCES, "only one plane's old values are read");
+static_assert(!(SAME_COEFFICIENTS && STRIDED) || UNROLL == 1, "with a y, no spacing keeps the place along x");
 constexpr bool READS_OLD = REDUCES && !ATOMIC;
 constexpr bool HAS_ARRAYS = SCALE_CODE != SCALAR_CODES || BIAS_CODE != SCALAR_CODES;
 

@@ -130,7 +130,7 @@ fn every_loop_stays_between_guard_pages() {
         let loops = Arithmetic::for_each_set(conversion);
         for edge in Edge::BOTH {
             let src = Guarded::new(&noise, edge);
-            let mut results = [(); 2].map(|()| Guarded::new(&noise, edge));
+            let mut results = loops.each_ref().map(|_| Guarded::new(&noise, edge));
             for len in (1..40).chain((40..MOST).step_by(13)) {
                 let [to, from] = [conversion.to, conversion.from].map(|scalar| match edge {
                     Edge::Low => 0,
@@ -143,7 +143,7 @@ fn every_loop_stays_between_guard_pages() {
                         arithmetic.apply(dst[to..].as_mut_ptr(), src[from..].as_ptr(), len, none)
                     };
                 }
-                assert!(results[0][..] == results[1][..]);
+                assert!(results.iter().all(|it| it[..] == results[0][..]));
             }
         }
     }
