@@ -62,6 +62,11 @@ pub(super) trait CpuKernel: Debug + Send + Sync + RefUnwindSafe {
         false
     }
 
+    /// Whether a box is faster provided that it moves squares in vectors.
+    fn is_narrow(&self) -> bool {
+        false
+    }
+
     /// The number of units.
     fn units(&self) -> usize;
 
@@ -82,8 +87,9 @@ pub(super) fn choose(nest: &Nest, options: Options) -> Arc<dyn CpuKernel> {
         .or_else(|| ShortRuns::new(nest, options).map(shared))
         .or_else(|| ListedRuns::new(nest, options).map(shared))
         .unwrap_or_else(|| shared(Scattered::new(nest, options)));
-    let boxed = kernel.is_wasteful().then(|| Boxed::new(nest, options));
-    boxed.flatten().map_or(kernel, shared)
+    let boxed = (kernel.is_wasteful() || kernel.is_narrow()).then(|| Boxed::new(nest, options));
+    let is_faster = |boxed: &Boxed| kernel.is_wasteful() || boxed.is_vectorised();
+    boxed.flatten().filter(is_faster).map_or(kernel, shared)
 }
 
 fn shared(kernel: impl CpuKernel + 'static) -> Arc<dyn CpuKernel> {

@@ -146,6 +146,13 @@ fn short_axes_go_by_boxes() {
 }
 
 #[test]
+fn a_narrow_matrix_with_backward_rows_has_no_squares_and_stays_a_tile() {
+    let mut case = Case::permuted(1, &[33, 3001], &[1, 0]);
+    case.axes[0].1[1].reversed = true;
+    assert_eq!(case.check().class(), "tile");
+}
+
+#[test]
 fn narrow_matrices_go_by_squares() {
     for size in [1, 2, 4, 8] {
         // A side that just fills a lane, and one that has squares step back.

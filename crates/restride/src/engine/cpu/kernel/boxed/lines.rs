@@ -1,7 +1,5 @@
 //! Fetches the next box while this one is copied.
 
-use std::slice;
-
 use restride_layout::Side;
 
 use super::edge::{Edge, offsets};
@@ -46,7 +44,7 @@ pub(super) fn lines(run: usize, edges: &[Edge], side: Side) -> impl Iterator<Ite
 /// The lines of a box that are still to be fetched.
 pub(super) struct Fetcher<'a> {
     starts: [*const u8; 2],
-    lines: slice::Iter<'a, Line>,
+    lines: &'a [Line],
 }
 
 impl<'a> Fetcher<'a> {
@@ -54,14 +52,16 @@ impl<'a> Fetcher<'a> {
     pub fn new(Place { dst, src }: Place, lines: &'a [Line]) -> Fetcher<'a> {
         Fetcher {
             starts: [dst.cast_const(), src],
-            lines: lines.iter(),
+            lines,
         }
     }
 
     /// Callers keep `count` the same from call to call, so that this loop is predicted.
     #[inline(always)]
     pub fn fetch(&mut self, count: usize) {
-        for &(side, offset) in self.lines.by_ref().take(count) {
+        let now;
+        (now, self.lines) = self.lines.split_at(count.min(self.lines.len()));
+        for &(side, offset) in now {
             prefetch(self.starts[side as usize].wrapping_offset(offset as isize));
         }
     }

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use restride_layout::{Axis, Nest, Side};
 
-use super::{CpuKernel, MIN_FETCHED_SPAN, MIN_STREAMED};
+use super::{CpuKernel, MIN_STREAMED};
 use crate::engine::cpu::cursor::{BoundNest, Place, divide};
 use crate::engine::cpu::simd::with_vector;
 use crate::engine::cpu::streamer::{Stage, Streamer};
@@ -33,6 +33,8 @@ const MIN_RUNS: usize = 32;
 const MIN_BOXES: usize = 4;
 /// The most axes that a box may take in part. Each doubles the number of shapes.
 const MAX_CUT: usize = 2;
+/// A smaller copy mostly finds its lines in some cache, and fetching them would add a third to its time.
+const MIN_FETCHED_BYTES: usize = 4 << 20;
 const MAX_SEGMENTS: usize = MAX_BYTES / MIN_STREAMED;
 
 /// The unit of work is a box.
@@ -77,7 +79,7 @@ impl Boxed {
         let shapes = shapes.collect::<Option<Vec<_>>>()?;
         let stores = if options.streaming && segments(run, &shapes[0]).0 >= MIN_STREAMED {
             Stores::Staged
-        } else if options.streaming || nest.bytes() >= MIN_FETCHED_SPAN {
+        } else if options.streaming || nest.bytes() >= MIN_FETCHED_BYTES {
             Stores::Fetched
         } else {
             Stores::Cached

@@ -31,10 +31,8 @@ const STAGE_BYTES: usize = 72 << 10;
 /// Columns of up to this many bytes and rows are not cut, so that adjoining ones share lines.
 const COLUMN_BYTES: usize = 1024;
 const MAX_HEIGHT: usize = 512;
-/// Longer columns are cut into pieces of up to as many bytes, and this many rows.
+/// Longer columns are cut into pieces of up to this many rows.
 const MAX_CUT_HEIGHT: usize = 128;
-/// Elements of over half a line make long pieces with few rows, and more only slow the reading.
-const WIDE_CUT_HEIGHT: usize = 4;
 /// The most bytes and columns in a tile's row.
 const MAX_ROW_BYTES: usize = 2048;
 const MAX_WIDTH: usize = 384;
@@ -127,8 +125,7 @@ impl Tile {
         let is_whole = rows <= MAX_HEIGHT && rows * size <= COLUMN_BYTES;
         let height = match is_whole {
             true => rows,
-            false if size > LINE / 2 => WIDE_CUT_HEIGHT,
-            false => (COLUMN_BYTES / size).min(MAX_CUT_HEIGHT),
+            false => (cut_bytes(size, options.simd) / size).clamp(4, MAX_CUT_HEIGHT),
         };
         let bytes = height * size;
         let pitch = if is_whole && bytes < MIN_STREAMED && src_inner.dst.is_even(bytes) {
@@ -161,26 +158,12 @@ impl Tile {
             simd: options.simd,
         };
         // A wasteful tile of short runs gives way to a box instead.
-        let is_for_box = size <= LINE && tile.is_wasteful();
+        let is_for_box = size <= LINE && (tile.is_wasteful() || tile.is_narrow());
         (is_for_box || options.streaming || !needs_no_stage(nest, &dst_inner, rows)).then_some(tile)
     }
 
     fn is_crowded(&self) -> bool {
         split_inner(&self.down).0.src.stride % CROWDING_PITCH == 0
-    }
-
-    /// Whether rows or columns are so short that the squares of a box are faster. A box reads each
-    /// line of the source several times, so it loses where the cache cannot hold its rows.
-    fn is_narrow(&self) -> bool {
-        let shorter = positions(&self.down).min(positions(&self.across)) * self.size;
-        self.is_vectorised()
-            && self.size < LANE
-            && shorter
-                < if self.is_crowded() {
-                    LINE
-                } else {
-                    NARROW_BYTES
-                }
     }
 
     /// How many tiles a matrix has, down and across.
@@ -307,12 +290,27 @@ impl CpuKernel for Tile {
     /// Whether tiles are too small or too thin to repay the stage, or leave it run by run.
     fn is_wasteful(&self) -> bool {
         let shorter = positions(&self.down).min(positions(&self.across));
-        // A box would go down crowded rows of wide elements once for each column, and miss each time.
-        let suits_box = self.size < LINE / 2 && !(self.size >= LANE / 2 && self.is_crowded());
+        // In a large copy, a box would go down crowded rows of wide elements once for each column, and
+        // miss each time.
+        let suits_box =
+            self.size < LINE / 2 && !(self.size >= LANE / 2 && self.is_crowded() && self.streaming);
         shorter < MIN_SIDE.max(LANE / self.size)
-            || self.is_narrow()
             || (suits_box && self.height * self.width <= SMALL_TILE)
             || !split_inner(&self.down).0.dst.is_even(self.size)
+    }
+
+    /// Whether rows or columns are so short that the squares of a box are faster. A box reads each
+    /// line of the source several times, so it loses where the cache cannot hold its rows.
+    fn is_narrow(&self) -> bool {
+        let shorter = positions(&self.down).min(positions(&self.across)) * self.size;
+        self.is_vectorised()
+            && self.size < LANE
+            && shorter
+                < if self.is_crowded() {
+                    LINE
+                } else {
+                    NARROW_BYTES
+                }
     }
 
     fn units(&self) -> usize {
@@ -323,6 +321,15 @@ impl CpuKernel for Tile {
     unsafe fn copy(&self, bound: BoundNest, units: Range<usize>) {
         // SAFETY: the trait's contract.
         unsafe { with_vector!(self.simd, V => self.copy_with::<V>(bound, units)) }
+    }
+}
+
+/// The bytes in a piece of a column that is cut. Longer pieces are written faster, but take more rows,
+/// which the second-level cache must hold. Processors with AVX-512 have at least a megabyte of that.
+fn cut_bytes(size: usize, simd: Simd) -> usize {
+    match simd.vector_bytes() == LINE && size <= LINE / 2 {
+        true => COLUMN_BYTES,
+        false => COLUMN_BYTES / 4,
     }
 }
 
