@@ -50,6 +50,7 @@ CASTS = [
 SPREAD = 4
 TOLERANCE = 1.10
 TURNS = 3
+MOST_TURNS = 15
 
 
 @dataclass(frozen=True)
@@ -238,14 +239,17 @@ def measure(case: Case, buffers: Buffers, min_bytes: int | None, seconds: float)
     if not torch.equal(ours, theirs):
         sys.exit(f"the results differ for {case.route} {case}")
     del ours, theirs
-    without_us = with_us = math.inf
-    for turn in range(3 * TURNS):
-        if turn >= TURNS and with_us <= without_us * TOLERANCE:
+    stock: list[float] = []
+    ratios: list[float] = []
+    for turn in range(MOST_TURNS):
+        if turn >= TURNS and statistics.median(ratios) <= TOLERANCE:
             break
-        without_us = min(without_us, median_microseconds(copy, seconds))
+        stock.append(median_microseconds(copy, seconds))
         with hook(min_bytes):
-            with_us = min(with_us, median_microseconds(copy, seconds))
-    return Result(case, without_us, with_us, is_taken)
+            ratios.append(median_microseconds(copy, seconds) / stock[-1])
+    # A machine's speed drifts, so only the two halves of one turn are compared.
+    without_us = statistics.median(stock)
+    return Result(case, without_us, without_us * statistics.median(ratios), is_taken)
 
 
 def print_summary(results: list[Result]) -> None:
