@@ -153,6 +153,15 @@ fn a_narrow_matrix_with_backward_rows_has_no_squares_and_stays_a_tile() {
 }
 
 #[test]
+fn a_few_columns_of_crowded_rows_are_right() {
+    for (size, columns) in [(8, 16), (16, 32), (24, 20)] {
+        let mut case = Case::permuted(size, &[333, columns], &[1, 0]);
+        case.axes[1].1[1].overlap = Some(1024);
+        case.check();
+    }
+}
+
+#[test]
 fn narrow_matrices_go_by_squares() {
     for size in [1, 2, 4, 8] {
         // A side that just fills a lane, and one that has squares step back.

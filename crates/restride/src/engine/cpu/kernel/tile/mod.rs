@@ -31,7 +31,8 @@ const STAGE_BYTES: usize = 72 << 10;
 /// Columns of up to this many bytes and rows are not cut, so that adjoining ones share lines.
 const COLUMN_BYTES: usize = 1024;
 const MAX_HEIGHT: usize = 512;
-/// Longer columns are cut into pieces of up to this many rows.
+/// Longer columns are cut into pieces of up to this many bytes and rows.
+const CUT_COLUMN_BYTES: usize = 256;
 const MAX_CUT_HEIGHT: usize = 128;
 /// The most bytes and columns in a tile's row.
 const MAX_ROW_BYTES: usize = 2048;
@@ -123,9 +124,17 @@ impl Tile {
         }
 
         let is_whole = rows <= MAX_HEIGHT && rows * size <= COLUMN_BYTES;
+        let cut_height = |bytes: usize| (bytes / size).clamp(4, MAX_CUT_HEIGHT);
+        // A small tile gives way to a box. In a large copy, that would go down crowded rows of wide
+        // elements once for each column, and miss each time. Other tiles lose by being taller.
+        let grows_tall = options.streaming
+            && (LANE / 2..LINE / 2).contains(&size)
+            && is_crowded(&dst_inner)
+            && cut_height(CUT_COLUMN_BYTES) * columns <= SMALL_TILE;
         let height = match is_whole {
             true => rows,
-            false => (cut_bytes(size, options.simd) / size).clamp(4, MAX_CUT_HEIGHT),
+            false if grows_tall => cut_height(COLUMN_BYTES),
+            false => cut_height(CUT_COLUMN_BYTES),
         };
         let bytes = height * size;
         let pitch = if is_whole && bytes < MIN_STREAMED && src_inner.dst.is_even(bytes) {
@@ -160,10 +169,6 @@ impl Tile {
         // A wasteful tile of short runs gives way to a box instead.
         let is_for_box = size <= LINE && (tile.is_wasteful() || tile.is_narrow());
         (is_for_box || options.streaming || !needs_no_stage(nest, &dst_inner, rows)).then_some(tile)
-    }
-
-    fn is_crowded(&self) -> bool {
-        split_inner(&self.down).0.src.stride % CROWDING_PITCH == 0
     }
 
     /// How many tiles a matrix has, down and across.
@@ -290,12 +295,8 @@ impl CpuKernel for Tile {
     /// Whether tiles are too small or too thin to repay the stage, or leave it run by run.
     fn is_wasteful(&self) -> bool {
         let shorter = positions(&self.down).min(positions(&self.across));
-        // In a large copy, a box would go down crowded rows of wide elements once for each column, and
-        // miss each time.
-        let suits_box =
-            self.size < LINE / 2 && !(self.size >= LANE / 2 && self.is_crowded() && self.streaming);
         shorter < MIN_SIDE.max(LANE / self.size)
-            || (suits_box && self.height * self.width <= SMALL_TILE)
+            || (self.size < LINE / 2 && self.height * self.width <= SMALL_TILE)
             || !split_inner(&self.down).0.dst.is_even(self.size)
     }
 
@@ -306,7 +307,7 @@ impl CpuKernel for Tile {
         self.is_vectorised()
             && self.size < LANE
             && shorter
-                < if self.is_crowded() {
+                < if is_crowded(split_inner(&self.down).0) {
                     LINE
                 } else {
                     NARROW_BYTES
@@ -324,13 +325,8 @@ impl CpuKernel for Tile {
     }
 }
 
-/// The bytes in a piece of a column that is cut. Longer pieces are written faster, but take more rows,
-/// which the second-level cache must hold. Processors with AVX-512 have at least a megabyte of that.
-fn cut_bytes(size: usize, simd: Simd) -> usize {
-    match simd.vector_bytes() == LINE && size <= LINE / 2 {
-        true => COLUMN_BYTES,
-        false => COLUMN_BYTES / 4,
-    }
+fn is_crowded(column: &Axis) -> bool {
+    column.src.stride % CROWDING_PITCH == 0
 }
 
 /// The places of `axes` beyond `origin`, from position `first` on, until they or the room run out.
@@ -373,7 +369,7 @@ fn needs_no_stage(nest: &Nest, column: &Axis, rows: usize) -> bool {
         ..8 => false,
         _ if rows < MIN_LEN => true,
         8..LANE => false,
-        LANE => nest.bytes() <= MAX_CACHED / 2 && column.src.stride % CROWDING_PITCH != 0,
+        LANE => nest.bytes() <= MAX_CACHED / 2 && !is_crowded(column),
         run if run <= LINE => nest.bytes() <= MAX_CACHED,
         _ => true,
     }
