@@ -220,7 +220,7 @@ pub fn copy(
     }
     let operation = Operation::new(op, cast)?;
     let (scales, stream) = (scale.or(bias).is_some(), StreamChoice::of(stream)?);
-    if (!scales && op.is_none() && lone::copy([dst, src], stream.as_ref())?)
+    if (!scales && op.is_none() && lone::copy([dst, src], cast, stream.as_ref())?)
         || (!scales && stream.is_none() && small::copy(dst, src, operation)?)
     {
         return Ok(());
@@ -256,7 +256,7 @@ pub fn copy_async(
 ) -> PyResult<PyEvent> {
     let stream = StreamChoice::of(stream)?;
     if (op, scale.or(bias).or(after).is_none()) == (None, true)
-        && let Some(event) = lone::copy_async([dst, src], stream.as_ref())?
+        && let Some(event) = lone::copy_async([dst, src], cast, stream.as_ref())?
     {
         return Ok(event);
     }

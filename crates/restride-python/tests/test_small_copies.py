@@ -311,6 +311,25 @@ def test_a_repeated_copy_on_a_gpu_keeps_its_order_at_any_address(cuda_torch, rou
             assert torch.equal(here.cpu(), expected)
 
 
+@pytest.mark.parametrize("route", ["dd", "pd", "dp", "hd", "dh"])
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_a_repeated_cast_on_a_gpu_is_not_taken_for_another(cuda_torch, route, is_queued):
+    torch, values = cuda_torch, cuda_torch.arange(4096).view(64, 64) % 101
+    place = {"d": torch.Tensor.cuda, "p": torch.Tensor.pin_memory, "h": torch.clone}
+    # All of one size, so that only their dtypes tell the plans apart.
+    dtypes = [torch.float16, torch.bfloat16, torch.int16]
+    for step, (to, of) in enumerate([(to, of) for to in dtypes for of in dtypes] * 3):
+        src = place[route[0]]((values + step).to(of)).T
+        dst = place[route[1]](torch.zeros(64, 64, dtype=to))
+        call = restride.copy_async if is_queued else restride.copy
+        if (event := call(dst, src, cast=True)) is not None:
+            event.wait()
+        assert torch.equal(dst.cpu(), (values + step).T.to(to))
+        if to != of:
+            with pytest.raises(TypeError, match="cast=True"):
+                call(dst, src)
+
+
 def test_a_repeated_copy_on_a_gpu_still_sees_what_is_unusual(cuda_torch):
     torch, numbers = cuda_torch, cuda_torch.arange(8192.0, device="cuda")
     out = torch.empty(4096, device="cuda")

@@ -1,4 +1,4 @@
-//! The short way for one plain copy between tensors, of which one at least is on a GPU.
+//! The short way for one copy or cast between tensors, of which one at least is on a GPU.
 //!
 //! Like [`small`](super::small), it only glances at the tensors, and refuses nothing: at anything
 //! unusual it *declines* before any byte has moved, and the call takes the general way.
@@ -31,11 +31,13 @@ struct Lone {
 impl Lone {
     /// No Python runs between the glance at the tensors and the hold on their storages.
     #[inline(always)]
-    fn of([dst, src]: Sides<'_, '_>) -> Option<Lone> {
+    fn of([dst, src]: Sides<'_, '_>, may_cast: bool) -> Option<Lone> {
         let (dst, src) = (PlainTensor::of(dst)?, PlainTensor::of(src)?);
         dst.gpu()?.or(src.gpu()?)?;
         let (to, from) = (dst.describe()?, src.describe()?);
-        if !Arc::ptr_eq(to.element, from.element) || to.shape != from.shape {
+        let are_numbers = to.element.scalar.is_some() && from.element.scalar.is_some();
+        let types_agree = Arc::ptr_eq(to.element, from.element) || (may_cast && are_numbers);
+        if !types_agree || to.shape != from.shape {
             return None;
         }
         let strides = [&to, &from].map(Description::strides_in_bytes);
@@ -78,10 +80,10 @@ fn array<'a>(tensor: &Description<'a>, strides: &'a [isize]) -> HostArray<'a> {
     }
 }
 
-/// Does what `copy` would without an operation, and says whether it has.
+/// Does what `copy` would without an `op` or coefficients, and says whether it has.
 #[inline(always)]
-pub fn copy(sides: Sides<'_, '_>, stream: Option<&StreamChoice>) -> PyResult<bool> {
-    let (Some(lone), py) = (Lone::of(sides), sides[0].py()) else {
+pub fn copy(sides: Sides<'_, '_>, may_cast: bool, stream: Option<&StreamChoice>) -> PyResult<bool> {
+    let (Some(lone), py) = (Lone::of(sides, may_cast), sides[0].py()) else {
         return Ok(false);
     };
     flights::release_ended(py);
@@ -97,10 +99,11 @@ pub fn copy(sides: Sides<'_, '_>, stream: Option<&StreamChoice>) -> PyResult<boo
     outcome.or_raise().map(|()| true)
 }
 
-/// Does what `copy_async` would without an operation or events to follow, unless it gives none.
+/// Does what `copy_async` would without an `op`, coefficients or events to follow, unless it gives none.
 #[inline(always)]
 pub fn copy_async(
     sides: Sides<'_, '_>,
+    may_cast: bool,
     stream: Option<&StreamChoice>,
 ) -> PyResult<Option<PyEvent>> {
     // Pageable memory, and a second GPU, may need more than one stream's order.
@@ -108,7 +111,10 @@ pub fn copy_async(
         [Memory::Device(to), Memory::Device(from)] => to == from,
         memories => memories.contains(&Memory::Pinned),
     };
-    let (Some(lone), py) = (Lone::of(sides).filter(has_one_order), sides[0].py()) else {
+    let (Some(lone), py) = (
+        Lone::of(sides, may_cast).filter(has_one_order),
+        sides[0].py(),
+    ) else {
         return Ok(None);
     };
     flights::release_ended(py);

@@ -28,6 +28,9 @@ impl Drop for DefaultFloatMode {
 }
 
 /// The register of that mode: MXCSR on x86-64, and FPCR on Arm.
+#[cfg(target_arch = "x86_64")]
+type Mode = u32;
+#[cfg(not(target_arch = "x86_64"))]
 type Mode = u64;
 
 const DEFAULT: Mode = if cfg!(target_arch = "x86_64") {

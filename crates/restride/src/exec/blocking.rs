@@ -9,7 +9,8 @@ use crate::describe::view::Checked;
 use crate::device::memory::Allocation;
 use crate::device::{Gpu, RawStream, Staging};
 use crate::engine::{Binding, Engine, Step};
-use crate::exec::bound_copy::BoundCopy;
+use crate::exec::bound_copy::{BoundCopy, shifted_side};
+use crate::exec::plan::Subplan;
 use crate::exec::profile::{self, Stopwatch};
 use crate::exec::relay::Relay;
 use crate::exec::{BoundCopies, pipeline};
@@ -35,11 +36,10 @@ pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
     }
     // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
     let untouched = &unsafe { Untouched::among(transfer.pairs.iter().filter_map(large_fill)) };
-    if let Some((step, binding)) = lone_host_step(plan, transfer) {
+    if let Some((step, addresses)) = lone_step(plan, transfer) {
         untouched.prepare();
         // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
-        unsafe { binding.run_on_cpu(step) };
-        return Ok(());
+        return unsafe { run_bare(step, addresses) };
     }
     let mut outcome = Ok(());
     let bound_copies = BoundCopies::new(plan, transfer)?;
@@ -75,25 +75,58 @@ fn large_fill(pair: &Pair<'_>) -> Option<Range<usize>> {
     (is_large && dst.addresses().len() == bytes).then(|| dst.addresses())
 }
 
-/// The one step of a host copy that has no lists or tables to hold, and that nobody is watching.
-fn lone_host_step<'p>(plan: &'p Plan, transfer: &Transfer<'_>) -> Option<(&'p Step, Binding)> {
+/// The bare step of a transfer that is one pair with no lists or coefficients, and its addresses.
+fn lone_step<'p>(plan: &'p Plan, transfer: &Transfer<'_>) -> Option<(&'p Step, [usize; 2])> {
     let [pair] = &transfer.pairs[..] else {
         return None;
     };
-    let is_plain = |side: usize| {
-        pair.terms.ends[side].memory.is_on_host() && pair.views[side].selection.entries().is_none()
-    };
-    if !(is_plain(0) && is_plain(1)) || profile::is_watched() {
+    if pair.has_list() || pair.coefficients.is_some() {
         return None;
     }
-    let Route::Direct(step) = plan.subplans().next()?.0.route(Drive::Blocking) else {
+    let step = bare_step(plan.subplans().next()?.0)?;
+    Some((step, pair.views.each_ref().map(Checked::origin)))
+}
+
+/// The one step of `subplan`, if a bound copy would have nothing to choose, upload or time for it.
+/// Making one takes a twentieth of a small copy's time.
+#[inline]
+pub(super) fn bare_step(subplan: &Subplan) -> Option<&Step> {
+    let request = subplan.request();
+    let is_settled = request.ends.iter().all(|end| end.memory.is_on_host())
+        || (subplan.insists_on_kernels(Drive::Blocking)
+            && request.two_gpus().is_none()
+            && shifted_side(subplan).is_ok_and(|side| side.is_none()));
+    if !is_settled || profile::is_watched() {
+        return None;
+    }
+    let Route::Direct(step) = subplan.route(Drive::Blocking) else {
         return None;
     };
+    let reads_no_table = matches!(
+        step.engine,
+        Engine::Cpu(_) | Engine::Driver { .. } | Engine::Kernel { .. }
+    );
+    reads_no_table.then_some(step)
+}
+
+/// Runs a [`bare_step`] of a copy that has no lists or coefficients.
+///
+/// # Safety
+/// As for [`to_end`], for the memory at `addresses`.
+#[inline]
+pub(super) unsafe fn run_bare(step: &Step, addresses: [usize; 2]) -> Result<()> {
     let binding = Binding {
-        addresses: pair.views.each_ref().map(Checked::origin),
+        addresses,
         ..Binding::default()
     };
-    matches!(step.engine, Engine::Cpu(_)).then_some((step, binding))
+    // SAFETY: as the caller promises.
+    unsafe {
+        if let Engine::Cpu(_) = step.engine {
+            binding.run_on_cpu(step);
+            return Ok(());
+        }
+        run_steps(step.gpu(), once((step, binding)))
+    }
 }
 
 /// Runs a bound copy, and prepares `untouched` before it writes. Rows that it skipped are left for

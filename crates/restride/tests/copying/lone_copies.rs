@@ -1,6 +1,9 @@
 //! One copy that reaches a GPU and is like a recent one, as the Python package hands it over.
 
-use restride::{Buffer, Device, HostArray, LoneCopy, Memory, Stream, Strided, View, ViewMut, copy};
+use restride::{
+    Buffer, Device, HostArray, LoneCopy, Memory, Scalar, Stream, Strided, Transfer, View, ViewMut,
+    copy,
+};
 
 use crate::support::{BACKGROUND, GPU, byte_at};
 
@@ -58,6 +61,34 @@ mod on_gpu {
             }
             assert_eq!(dst.to_vec().unwrap(), expected, "{from} to {to}");
         }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_cast_is_taken_only_after_one_between_the_same_types() {
+        let src = Buffer::from_slice(GPU, &[-3_i32, 5, 70_000]).unwrap();
+        let [mut first, second] = [(); 2].map(|()| Buffer::<f32>::zeroed(GPU, 3).unwrap());
+        let cast_from = |scalar| {
+            let array = |address, scalar| HostArray {
+                address,
+                element_size: 4,
+                scalar: Some(scalar),
+                shape: &[3],
+                strides: &[4],
+            };
+            let to = array(second.as_ptr().expose_provenance(), Scalar::F32);
+            let from = array(src.as_ptr().expose_provenance(), scalar);
+            LoneCopy::new([&to, &from], [Some(0); 2])
+        };
+        assert!(cast_from(Scalar::I32).is_none());
+        Transfer::converting(&mut first, &src)
+            .unwrap()
+            .run()
+            .unwrap();
+        assert!(cast_from(Scalar::U32).is_none() && cast_from(Scalar::F32).is_none());
+        // SAFETY: the arrays are those buffers, which nothing else uses.
+        unsafe { cast_from(Scalar::I32).unwrap().run() }.unwrap();
+        assert_eq!(second.to_vec().unwrap(), [-3.0, 5.0, 70_000.0]);
     }
 
     #[test]

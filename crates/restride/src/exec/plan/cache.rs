@@ -13,6 +13,7 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
 use super::Subplan;
+use crate::base::operation::{Conversion, Operation};
 use crate::base::{End, tuning};
 use crate::describe::transfer::Terms;
 use crate::device::memory::set_higher_caches;
@@ -93,10 +94,17 @@ impl Plan {
         Ok(plan)
     }
 
-    /// The one subplan of a plain copy between such arrays, if one of this thread's latest plans is that.
+    /// The one subplan of a copy between such arrays, which casts if their types of number differ, if
+    /// one of this thread's latest plans is that.
     #[inline]
     pub(crate) fn recent_between(sides: [&HostArray<'_>; 2], ends: [End; 2]) -> Option<Subplan> {
-        let (terms, tuning) = (Terms::plain(ends), tuning::generation());
+        let (mut terms, tuning) = (Terms::plain(ends), tuning::generation());
+        if let [Some(to), Some(from)] = sides.map(|side| side.scalar)
+            && to != from
+        {
+            terms.operation = Operation::Convert(Conversion::new(to, from));
+            terms.scalar = Some(to);
+        }
         let fits = |plan: &Plan| plan.is_one_copy_between(sides, &terms);
         let subplan = |plan: &Plan| plan.0.subplans[0].0.clone();
         OWN.try_with(|list| find(list, tuning, fits, subplan))

@@ -13,14 +13,14 @@ use super::{HostArray, meet};
 use crate::base::team::Untouched;
 use crate::base::{Alignment, End};
 use crate::describe::Extent;
-use crate::exec::blocking::to_end;
+use crate::exec::blocking::{bare_step, run_bare, to_end};
 use crate::exec::bound_copy::{BoundCopy, Operand};
 use crate::exec::plan::Subplan;
 use crate::sync::Uses;
 use crate::{Event, Memory, Plan, Result, Stream};
 
-/// For front ends: a plain copy between two arrays, which has been found valid. In each array of two
-/// the destination comes first.
+/// For front ends: a copy between two arrays, which has been found valid. It casts if their types of
+/// number differ. In each array of two the destination comes first.
 pub struct LoneCopy {
     subplan: Subplan,
     /// The address of each side's first element.
@@ -69,7 +69,12 @@ impl LoneCopy {
     #[inline]
     pub unsafe fn run(&self) -> Result<()> {
         // SAFETY: as the caller promises.
-        unsafe { to_end(&mut self.bound(), &Untouched::default()) }
+        unsafe {
+            match bare_step(&self.subplan) {
+                Some(step) => run_bare(step, self.origins),
+                None => to_end(&mut self.bound(), &Untouched::default()),
+            }
+        }
     }
 
     /// Queues the copy, and gives the event at its end.
