@@ -3,13 +3,15 @@
 use std::iter::once;
 use std::ops::Range;
 
+use smallvec::smallvec;
+
 use crate::base::team::{Untouched, ask_for_huge_pages};
 use crate::describe::transfer::Pair;
 use crate::describe::view::Checked;
 use crate::device::memory::Allocation;
 use crate::device::{Gpu, RawStream, Staging};
 use crate::engine::{Binding, Engine, Step};
-use crate::exec::bound_copy::{BoundCopy, shifted_side};
+use crate::exec::bound_copy::{BoundCopy, Operand, shifted_side};
 use crate::exec::plan::Subplan;
 use crate::exec::profile::{self, Stopwatch};
 use crate::exec::relay::Relay;
@@ -36,10 +38,11 @@ pub(crate) fn blocking(plan: &Plan, transfer: &Transfer<'_>) -> Result<()> {
     }
     // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
     let untouched = &unsafe { Untouched::among(transfer.pairs.iter().filter_map(large_fill)) };
-    if let Some((step, addresses)) = lone_step(plan, transfer) {
-        untouched.prepare();
+    if let ([pair], false) = (&transfer.pairs[..], transfer.detours)
+        && let Some((subplan, _)) = plan.subplans().next()
+    {
         // SAFETY: the transfer borrows its memory, and the work that was queued on it has ended.
-        return unsafe { run_bare(step, addresses) };
+        return unsafe { run_pair(subplan, pair, untouched) };
     }
     let mut outcome = Ok(());
     let bound_copies = BoundCopies::new(plan, transfer)?;
@@ -75,20 +78,29 @@ fn large_fill(pair: &Pair<'_>) -> Option<Range<usize>> {
     (is_large && dst.addresses().len() == bytes).then(|| dst.addresses())
 }
 
-/// The bare step of a transfer that is one pair with no lists or coefficients, and its addresses.
-fn lone_step<'p>(plan: &'p Plan, transfer: &Transfer<'_>) -> Option<(&'p Step, [usize; 2])> {
-    let [pair] = &transfer.pairs[..] else {
-        return None;
-    };
-    if pair.has_list() || pair.coefficients.is_some() {
-        return None;
+/// Runs the only pair of a transfer that takes no detour, without the bookkeeping of a batch.
+///
+/// # Safety
+/// As for [`to_end`], for the pair's memory.
+unsafe fn run_pair(subplan: &Subplan, pair: &Pair<'_>, untouched: &Untouched) -> Result<()> {
+    let views = pair.views.each_ref();
+    if !pair.has_list()
+        && pair.coefficients.is_none()
+        && let Some(step) = bare_step(subplan)
+    {
+        untouched.prepare();
+        // SAFETY: as the caller promises.
+        return unsafe { run_bare(step, views.map(Checked::origin)) };
     }
-    let step = bare_step(plan.subplans().next()?.0)?;
-    Some((step, pair.views.each_ref().map(Checked::origin)))
+    let mut bound_copy = BoundCopy::new(subplan, smallvec![views.map(Operand::from)]);
+    bound_copy.coefficients = pair.coefficients.clone();
+    // SAFETY: as the caller promises.
+    unsafe { to_end(&mut bound_copy, untouched) }?;
+    bound_copy.outcome()
 }
 
 /// The one step of `subplan`, if a bound copy would have nothing to choose, upload or time for it.
-/// Making one takes a twentieth of a small copy's time.
+/// A small copy is then spared the cost of making one.
 #[inline]
 pub(super) fn bare_step(subplan: &Subplan) -> Option<&Step> {
     let request = subplan.request();
