@@ -51,12 +51,18 @@ static inline void name_the_case(int signal)
     _Exit(1);
 }
 
+/* Decides this thread's next random numbers. */
+static inline void draw_from(uint64_t number)
+{
+    random_state = number << 20, own_state = (number << 8 | rank) * 0x2545f4914f6cdd1d;
+}
+
 /* Begins a case, which must end in good time. */
 static inline void seed(uint64_t number)
 {
     running_case = current_case;
     signal(SIGALRM, name_the_case), signal(SIGABRT, name_the_case), alarm(PATIENCE_SECONDS);
-    random_state = number << 20, own_state = (number << 8 | rank) * 0x2545f4914f6cdd1d;
+    draw_from(number);
 }
 
 static inline void start(int *argc, char ***argv, int threading)

@@ -222,7 +222,7 @@ void shim_free_type(handle datatype)
     MPI_Datatype type = (MPI_Datatype)datatype;
     struct envelope envelope;
     if (shim_envelope(datatype, &envelope) == MPI_SUCCESS && envelope.combiner != NAMED)
-        PMPI_Type_free(&type);
+        REAL(Type_free)(&type);
 }
 
 /* MPI deletes a type's attributes as it destroys the type. Ours holds the handle. */
@@ -244,6 +244,25 @@ int shim_watch_type(handle datatype)
     }
     return PMPI_Type_set_attr((MPI_Datatype)datatype, watch_key, (void *)datatype);
 }
+
+#ifdef MPICH_VERSION
+/* A type that is freed with a request under way is destroyed inside MPICH's progress engine. MPICH
+ * unlocks that engine to call `on_destruction`, and aborts if another thread then enters it. So our
+ * attribute goes when the program frees the type. */
+WRAP(Type_free, (MPI_Datatype *type))
+{
+    int key = watch_key, is_watched = 0;
+    void *value;
+    if (key != MPI_KEYVAL_INVALID && type && *type != MPI_DATATYPE_NULL) {
+        if (PMPI_Type_get_attr(*type, key, &value, &is_watched) == MPI_SUCCESS && is_watched)
+            PMPI_Type_delete_attr(*type, key);
+        /* MPI_Type_get_contents gives out the same handle again. If a thread frees that one while
+         * another caches the type, the type stays cached with no attribute. */
+        restride_mpi_forget_type((handle)*type);
+    }
+    return REAL(Type_free)(type);
+}
+#endif
 
 void stop_watching_types(void)
 {

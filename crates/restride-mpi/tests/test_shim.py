@@ -57,11 +57,14 @@ def ranks(count, *command, shim=True, **variables):
     return ["-n", str(count), "env", *settings, *map(str, command)]
 
 
-def run(*parts):
+def run(*parts, seconds=300):
     command = [MPIEXEC, *[word for part in parts for word in [":", *part]][1:]]
     # Unlike Python's timeout, this one lets mpiexec end its ranks.
     result = subprocess.run(
-        ["timeout", "300", *command], env=os.environ | OPEN_MPI, capture_output=True, text=True
+        ["timeout", str(seconds), *command],
+        env=os.environ | OPEN_MPI,
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     # MPICH counts the datatypes that are left at the end.
@@ -85,6 +88,12 @@ def test_random_collectives_match_those_on_host_memory(build):
 
 def test_requests_progress_and_threads_follow_the_rules(build):
     run(ranks(2, build("rules"), RESTRIDE_SIMULATOR_ALLOCATIONS_TOUCH=1))
+
+
+def test_threads_under_load_move_no_wrong_byte(build):
+    seconds = int(os.environ.get("RESTRIDE_TEST_SECONDS", "3"))
+    output = run(ranks(2, build("load"), seconds), seconds=300 + seconds).stdout
+    assert len(re.findall(r"^thread \d: [1-9]\d* rounds", output, re.MULTILINE)) == 4
 
 
 def test_errors_reach_the_handler_and_name_the_call(build, tmp_path):

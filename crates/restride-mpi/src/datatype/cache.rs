@@ -98,7 +98,7 @@ pub fn by_recipe(
     Ok(datatype)
 }
 
-/// MPI is destroying that type.
+/// That type is being freed.
 pub fn forget(handle: Handle) {
     BY_HANDLE.lock().remove(&handle);
 }
