@@ -13,7 +13,8 @@ struct arenas {
     struct arena sent, received, broadcast;
 };
 
-/* The types are freed with the requests under way, so that other threads' types get their handles. */
+/* The types are freed with the requests under way, so that MPI destroys some of them as it makes
+ * progress, and gives their handles to other threads' types. */
 static void one_round(MPI_Comm communicator, struct arenas *arenas)
 {
     int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks, root = between(0, ranks - 1);
